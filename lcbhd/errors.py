@@ -1,0 +1,12 @@
+"""Mistakes that the user can mend."""
+
+from collections.abc import Collection
+
+
+class UserError(ValueError):
+    """Names a cause and its fix. The command line prints it with no traceback."""
+
+
+def require_choice(what: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise UserError(f"Unknown {what} {value!r}. Choose from: {', '.join(choices)}.")

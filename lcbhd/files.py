@@ -1,0 +1,42 @@
+"""Where files live, and how results reach the disk whole."""
+
+import json
+import os
+from pathlib import Path
+
+from lcbhd.errors import UserError
+
+
+def shipped(name: str) -> Path:
+    """The project's `notebooks` or `data` folder: inside a wheel, or beside a checkout."""
+    package = Path(__file__).parent
+    return (package / "shipped" if (package / "shipped").is_dir() else package.parent) / name
+
+
+def cache_folder() -> Path:
+    from platformdirs import user_cache_path
+
+    return user_cache_path("lcbhd", ensure_exists=True)
+
+
+def write_atomically(path: Path, content: bytes | memoryview) -> None:
+    """A process killed at any moment leaves the old file or the new one, never a part."""
+    partial = path.with_name(f".{path.name}.partial")
+    with partial.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def write_json(path: Path, value: object, indent: int | None = 2) -> None:
+    write_atomically(path, (json.dumps(value, indent=indent, ensure_ascii=False) + "\n").encode())
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None

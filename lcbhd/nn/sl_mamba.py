@@ -1,0 +1,87 @@
+"""SL-Mamba: saliency-guided long-range context for one feature map. LCB-Net §3.3; lesson 04.
+
+The paper gives no sizes. Ours: a 64-wide position code, two pre-norm residual blocks with Mamba's
+default sizes, and the input added back before CBAM.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from lcbhd.nn.cbam import CBAM
+from lcbhd.ssm import Mamba
+
+POSITION_WIDTH = 64
+
+
+def saliency(features: Tensor, eps: float = 1e-6) -> Tensor:
+    """How strongly each place responds, from 0 (an image's weakest) to 1. Eq. 15-16.
+
+    (batch, channels, height, width) -> (batch, 1, height, width).
+    Eq. 16 is 0/0 on a flat map; eps makes that zero, and needs float32 to be felt.
+    """
+    wide = features.to(torch.promote_types(features.dtype, torch.float32))
+    strength = torch.linalg.vector_norm(wide, dim=1, keepdim=True)  # eq. 15
+    above_weakest = strength - strength.amin((2, 3), keepdim=True)
+    mask = above_weakest / (above_weakest.amax((2, 3), keepdim=True) + eps)  # eq. 16
+    return mask.to(features.dtype)
+
+
+def position_encoding(height: int, width: int, device: torch.device | None = None) -> Tensor:
+    """φ of eq. 18 in raster order, (height × width, 64): sin and cos of row, then of column."""
+    waves = POSITION_WIDTH // 4
+    frequencies = 10_000 ** -(torch.arange(waves, device=device) / waves)
+    places = torch.cartesian_prod(*(torch.arange(n, device=device) for n in (height, width)))
+    angles = places[:, :, None] * frequencies  # (tokens, row or column, waves)
+    return torch.cat([angles.sin(), angles.cos()], dim=-1).flatten(1)
+
+
+class Block(nn.Module):
+    """u + Mamba(LayerNorm(u)), on (batch, tokens, channels). Eq. 19-20, read as eq. 12-13."""
+
+    def __init__(self, channels: int, bidirectional: bool) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(channels)
+        self.mamba = Mamba(channels)
+        self.reverse = Mamba(channels) if bidirectional else None
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        normed = self.norm(tokens)
+        context = self.mamba(normed)
+        if self.reverse is not None:
+            context = (context + self.reverse(normed.flip(1)).flip(1)) / 2
+        return tokens + context
+
+
+class SLMamba(nn.Module):
+    """(batch, channels, height, width) -> the same shape.
+
+    `sdm` (the saliency mask) and `cbam` switch the rows of the paper's Table 3. The scan runs
+    row by row, so a place sees only what is above it or to its left in its row; `bidirectional`,
+    our extension, adds a second scan from the other end.
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        layers: int = 2,
+        sdm: bool = True,
+        cbam: bool = True,
+        bidirectional: bool = False,
+    ) -> None:
+        super().__init__()
+        self.sdm = sdm
+        self.position = nn.Linear(channels + POSITION_WIDTH, channels)
+        self.blocks = nn.Sequential(*(Block(channels, bidirectional) for _ in range(layers)))
+        self.cbam = CBAM(channels) if cbam else nn.Identity()
+
+    def embed(self, features: Tensor) -> Tensor:
+        """Eq. 18: a map -> (batch, height × width, channels), each token told where it was."""
+        batch, _, height, width = features.shape
+        tokens = features.flatten(2).mT
+        code = position_encoding(height, width, features.device).to(tokens.dtype)
+        return tokens + self.position(torch.cat([tokens, code.expand(batch, -1, -1)], dim=-1))
+
+    def forward(self, features: Tensor) -> Tensor:
+        masked = features * saliency(features) if self.sdm else features  # eq. 17
+        tokens = self.blocks(self.embed(masked))
+        return self.cbam(features + tokens.mT.reshape(features.shape))
