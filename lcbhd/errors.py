@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 
+INSTALL_ALL = 'run  pip install ".[all]"  in the project\'s folder'
+
 
 class UserError(ValueError):
     """Names a cause and its fix. The command line prints it with no traceback."""

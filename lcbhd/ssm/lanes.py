@@ -139,7 +139,9 @@ def exp2(x: Any) -> Any:
     magic = 1.5 * 2**23 + 127
     rounded = x + magic
     f = x - (rounded - magic)
-    rest = 1.0 + f * (0.69314698 + f * (0.24022242 + f * (0.05550734 + f * (0.00967152 + f * 0.00132647))))
+    rest = 1.0 + f * (
+        0.69314698 + f * (0.24022242 + f * (0.05550734 + f * (0.00967152 + f * 0.00132647)))
+    )
     return rest * _shift_bits(rounded, 23.0)
 
 

@@ -1,0 +1,64 @@
+"""Picture files. Sizes, pixels and labels all refer to the picture the right way up."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+from lcbhd.errors import UserError
+
+SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+
+
+def find_files(folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
+    """Files in a folder and below it, in order, without hidden ones such as macOS's `._*`."""
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in suffixes
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    )
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    try:
+        # Naming the formats keeps Pillow from trying plug-ins that other libraries have added.
+        with path.open("rb") as file:
+            kind = Image.registered_extensions()
+            formats = sorted({kind[suffix] for suffix in SUFFIXES})
+            yield Image.open(file, formats=formats)
+    except Image.UnidentifiedImageError:
+        raise UserError(f"Cannot read {path}: it is not a picture. Replace or remove it.") from None
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise UserError(f"Cannot read the picture {path}: {error}") from None
+
+
+def image_size(path: Path) -> tuple[int, int]:
+    """(width, height), from the file's header."""
+    with _opened(path) as image:
+        on_its_side = image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
+        return (image.height, image.width) if on_its_side else image.size
+
+
+def read_image(path: Path) -> np.ndarray:
+    """(height, width, 3) RGB bytes."""
+    with _opened(path) as image:
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith(("I", "F")):
+            # Pillow would clip deep grey pictures to white. Sensors seldom fill their range.
+            grey = cv2.normalize(np.asarray(image, np.float32), None, 0, 255, cv2.NORM_MINMAX)
+            image = Image.fromarray(grey.round().astype(np.uint8))
+        return np.array(image.convert("RGB"))
+
+
+def resize(image: np.ndarray, long_side: int) -> np.ndarray:
+    """The picture as a network sees it, in training and prediction alike."""
+    height, width = image.shape[:2]
+    ratio = long_side / max(height, width)
+    size = (max(round(width * ratio), 1), max(round(height * ratio), 1))
+    # Shrinking averages over areas: sampling would step over the smallest objects.
+    return cv2.resize(image, size, interpolation=cv2.INTER_AREA if ratio < 1 else cv2.INTER_LINEAR)

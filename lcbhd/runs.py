@@ -1,0 +1,94 @@
+"""A run's folder: claimed once, held by one process, and never overwritten."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from lcbhd import weights
+from lcbhd.errors import UserError
+from lcbhd.files import read_text
+
+ROOT = Path("runs")
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+
+    @property
+    def weights(self) -> Path:
+        return self.folder / weights.FILE_NAME
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.folder / "checkpoint.pt"
+
+    @property
+    def plan_file(self) -> Path:
+        return self.folder / "run.json"
+
+    @property
+    def metrics_file(self) -> Path:
+        """Written last, so that it marks a finished run."""
+        return self.folder / "metrics.json"
+
+    @property
+    def plan(self) -> dict[str, Any]:
+        """Model, switches, recipe and the names in each split."""
+        return json.loads(read_text(self.plan_file))
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """Scores on the reported split, and a `history` row for each epoch."""
+        return json.loads(read_text(self.metrics_file))
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """The system lets go of the lock when a process dies, so a killed run can resume."""
+        lock = FileLock(self.folder / ".lock", blocking=False)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise UserError(f"Another process is training in {self.folder}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+
+def has_results(folder: Path) -> bool:
+    """Hidden files, such as a lock or a half-written file, are no results."""
+    return any(not entry.name.startswith(".") for entry in folder.iterdir())
+
+
+def new_folder(out: str | Path | None, name: str, advice: str = "") -> Path:
+    """`out`, if it is new or empty. Without it, the first free of runs/NAME, runs/NAME-2, ..."""
+    if out is not None:
+        folder = Path(out).expanduser()
+        if folder.exists() and (not folder.is_dir() or has_results(folder)):
+            raise UserError(f"{folder} is not an empty folder. Choose another --out{advice}.")
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+    ROOT.mkdir(exist_ok=True)
+    numbers = count(2)
+    folder = ROOT / name
+    while True:
+        try:
+            folder.mkdir()
+            return folder
+        except FileExistsError:
+            folder = ROOT / f"{name}-{next(numbers)}"
+
+
+def latest(name: str) -> Path:
+    """The most recently started of the default folders for this name."""
+    plans = [p for p in ROOT.glob("*/run.json") if p.parent.name.startswith(name)]
+    if not plans:
+        raise UserError(f"There is no run of {name} in {ROOT}/ to resume. Name one with --out.")
+    return max(plans, key=lambda plan: plan.stat().st_mtime).parent

@@ -1,0 +1,59 @@
+"""From pictures to detections: resize, pad, run, suppress, and map back to the picture."""
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby, islice
+from typing import Any
+
+import numpy as np
+import torch
+from ultralytics.utils.nms import non_max_suppression
+
+from lcbhd.data.images import resize
+from lcbhd.detections import Detections
+from lcbhd.losses import to_scale_tril
+from lcbhd.recipes import STRIDE
+
+MIN_SCORE = 0.001  # AP needs the whole precision-recall curve
+NMS_IOU = 0.7
+MAX_BOXES = 30_000  # the best-scoring candidates of a picture that enter NMS; all survivors leave
+BATCH_PIXELS = 2**18
+GREY = 114  # Ultralytics' padding
+
+
+def detect(model: Any, images: Iterable[np.ndarray], imgsz: int) -> Iterator[Detections]:
+    """Run a model in eval mode on RGB pictures.
+
+    Saliency and CBAM see the padding, so only pictures of one shape share a batch: a result
+    never depends on the pictures around it.
+    """
+    for _, alike in groupby(images, key=lambda image: image.shape):
+        while batch := list(islice(alike, max(BATCH_PIXELS // imgsz**2, 1))):
+            yield from _detect_batch(model, batch, imgsz)
+
+
+@torch.no_grad()
+def _detect_batch(model: Any, images: list[np.ndarray], imgsz: int) -> list[Detections]:
+    small = np.stack([resize(image, imgsz) for image in images])
+    size = np.array(images[0].shape[1::-1] * 2, np.float32)  # width, height, width, height
+    to_picture = size / np.array(small.shape[2:0:-1] * 2, np.float32)
+    padding = [(0, 0), (0, -small.shape[1] % STRIDE), (0, -small.shape[2] % STRIDE), (0, 0)]
+    padded = torch.from_numpy(np.pad(small, padding, constant_values=GREY))
+    decoded, raw = model(padded.to(next(model.parameters()).device).permute(0, 3, 1, 2) / 255)
+    kept, cells = non_max_suppression(
+        decoded, MIN_SCORE, NMS_IOU, multi_label=True, return_idxs=True,
+        max_det=MAX_BOXES, max_nms=MAX_BOXES, max_time_img=float("inf"),
+    )  # fmt: skip
+    results = []
+    for index, (rows, cell) in enumerate(zip(kept, cells, strict=True)):
+        rows, cell = rows.cpu().numpy(), cell.flatten().long()
+        boxes = np.clip(rows[:, :4] * to_picture, 0, size)
+        inside = (boxes[:, 2:] > boxes[:, :2]).all(1)  # not wholly in the padding
+        found = Detections(boxes[inside], rows[inside, 4], rows[inside, 5].astype(np.int64))
+        if "spread" in raw:
+            # L is in cells. Scaling a coordinate scales its row of L.
+            strides = model.model[-1].strides[0, cell, None, None]
+            in_pixels = to_scale_tril(raw["spread"][index].T[cell]) * strides
+            scale_tril = in_pixels.cpu().double().numpy()[inside] * to_picture[:, None]
+            found.covariance = scale_tril @ scale_tril.transpose(0, 2, 1)
+        results.append(found)
+    return results
