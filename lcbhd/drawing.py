@@ -15,6 +15,10 @@ COLOURS = [
 MIN_WIDTH = 640  # smaller pictures are enlarged, so that labels leave their objects visible
 
 
+def class_colour(label: int) -> str:
+    return COLOURS[label % len(COLOURS)]
+
+
 def annotate(image: np.ndarray, found: Detections, classes: Sequence[str]) -> Image.Image:
     from matplotlib.font_manager import findfont
 
@@ -24,7 +28,7 @@ def annotate(image: np.ndarray, found: Detections, classes: Sequence[str]) -> Im
     font = ImageFont.truetype(findfont("DejaVu Sans"), round(11 * unit))
     rows = zip((found.boxes * zoom).tolist(), found.scores, found.labels, strict=True)
     for box, score, label in reversed(list(rows)):  # the best is drawn last, on top
-        colour, text = COLOURS[label % len(COLOURS)], f"{classes[label]} {score:.2f}"
+        colour, text = class_colour(label), f"{classes[label]} {score:.2f}"
         pen.rectangle(box, outline=colour, width=round(2 * unit))
         left = min(box[0], picture.width - pen.textlength(text, font))
         corner = (max(left, 0), max(box[1] - 14 * unit, 0))

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+NBVAL := $(BIN)/pytest --nbval-lax --nbval-current-env notebooks/*.ipynb
+# One thread a worker: two workers that each start a thread a core would fight over them.
+PAIR := OMP_NUM_THREADS=1 PYTEST_ADDOPTS="-n 2 --dist loadscope"
+
+.PHONY: install lab lint test test-full lessons
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -e ".[dev]"
+	touch $@
+
+# mamba-ssm without its CUDA kernels: the tests compare our scan with its reference code.
+.venv/oracle: .venv/installed
+	MAMBA_FORCE_BUILD=TRUE MAMBA_SKIP_CUDA_BUILD=TRUE \
+		$(BIN)/pip install --no-deps --no-build-isolation mamba-ssm==2.3.2.post1
+	touch $@
+
+lab: install
+	$(BIN)/lcbhd lab
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+test: lint .venv/oracle
+	$(PAIR) $(BIN)/pytest
+	$(PAIR) LCBHD_QUICK=1 $(NBVAL)
+
+test-full: test
+	$(PAIR) $(BIN)/pytest -m slow
+	$(PAIR) $(NBVAL)

@@ -1,0 +1,108 @@
+"""One look for every figure, and the few plots that several lessons draw."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import torch
+from cycler import cycler
+from IPython.display import Markdown, display
+from matplotlib.axes import Axes
+from matplotlib.patches import Rectangle
+from matplotlib.patheffects import withStroke
+
+from lcbhd import drawing
+
+# Okabe and Ito's palette, which survives the common kinds of colour blindness.
+COLOURS = {
+    "blue": "#0072B2",
+    "orange": "#E69F00",
+    "green": "#009E73",
+    "red": "#D55E00",
+    "purple": "#CC79A7",
+    "sky": "#56B4E9",
+    "grey": "#666666",
+    "yellow": "#F0E442",
+}
+
+
+def setup(seed: int = 0) -> None:
+    """Seed torch and set the course's figure style."""
+    torch.manual_seed(seed)
+    plt.rcParams.update(
+        {
+            "axes.prop_cycle": cycler(color=list(COLOURS.values())),
+            "axes.spines.right": False,
+            "axes.spines.top": False,
+            "axes.titlesize": 10,
+            "figure.constrained_layout.use": True,
+            "figure.dpi": 90,
+            "figure.figsize": (7, 3.2),
+            "font.size": 10,
+            "image.cmap": "viridis",
+            "image.interpolation": "nearest",
+            "legend.fontsize": 9,
+            "legend.frameon": False,
+        }
+    )
+
+
+def show_source(*things: Any) -> None:
+    """The package's own code, as installed."""
+    code = "\n\n".join(inspect.cleandoc("\n" + inspect.getsource(thing)) for thing in things)
+    display(Markdown(f"```python\n{code}\n```"))
+
+
+def show_boxes(
+    ax: Axes,
+    image: np.ndarray | None,
+    boxes: Any,
+    labels: Sequence[int] | np.ndarray | None = None,
+    texts: Sequence[str] | None = None,
+    **style: Any,
+) -> None:
+    """Draw (left, top, right, bottom) boxes, coloured by label, on a picture or on what is there.
+
+    Pixel (0, 0) covers the square from 0 to 1, as it does for the boxes.
+    """
+    if image is not None:
+        ax.imshow(image, extent=(0, image.shape[1], image.shape[0], 0))
+        ax.set(xlabel="x (pixels)", ylabel="y (pixels)")
+    for index, (left, top, right, bottom) in enumerate(np.asarray(boxes).tolist()):
+        colour = "white" if labels is None else drawing.class_colour(labels[index])
+        look = {"fill": False, "edgecolor": colour, "linewidth": 1.3} | style
+        ax.add_patch(Rectangle((left, top), right - left, bottom - top, **look))
+        if texts is not None:
+            outline = [withStroke(linewidth=2, foreground="black")]
+            ax.text(
+                left, top, texts[index], color=look["edgecolor"], fontsize=8, va="bottom",
+                path_effects=outline, clip_on=True, parse_math=False,
+            )  # fmt: skip
+
+
+class LiveCurves:
+    """Pass one as `lcbhd.train(..., on_epoch=)`: it redraws one figure after every epoch."""
+
+    def __init__(self) -> None:
+        self._handle: Any = None
+
+    def __call__(self, history: list[dict[str, float]]) -> None:
+        figure, (left, right) = plt.subplots(1, 2, figsize=(8, 2.7))
+        panels = {left: ("box_loss", "cls_loss", "dfl_loss"), right: ("tune_AP50", "tune_AP")}
+        for ax, keys in panels.items():
+            for key in keys:
+                rows = [row for row in history if key in row]
+                label = key.removeprefix("tune_").removesuffix("_loss").replace("cls", "class")
+                ax.plot([r["epoch"] for r in rows], [r[key] for r in rows], ".-", label=label)
+            ax.set(xlabel="epoch", xlim=(0, len(history) + 1))
+            ax.locator_params(axis="x", integer=True)
+            ax.legend()
+        left.set(ylabel="training loss")
+        right.set(ylabel="tuning split (%)", ylim=(0, 103))
+        plt.close(figure)
+        if self._handle is None:
+            self._handle = display(figure, display_id=True)
+        else:
+            self._handle.update(figure)
