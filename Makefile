@@ -34,3 +34,7 @@ test: lint .venv/oracle
 test-full: test
 	$(PAIR) $(BIN)/pytest -m slow
 	$(PAIR) $(NBVAL)
+
+# Rerun every lesson at its real scale, and store its outputs.
+lessons: install
+	$(BIN)/python benchmarks/lessons.py --save notebooks/*.ipynb
