@@ -7,11 +7,12 @@ from typing import Any
 from tqdm import tqdm
 
 
-def bar(items: Iterable[Any] | None, label: str, **options: Any) -> Any:
+def bar(items: Iterable[Any], label: str, **options: Any) -> Any:
     """A plain-text bar, which a saved notebook can show too. Work under a second shows none."""
-    redraws_in_place = sys.stderr.isatty() or "ipykernel" in sys.modules
-    defaults = {"delay": 1, "leave": False, "mininterval": 0.5 if redraws_in_place else 30}
-    return tqdm(items, desc=label, file=_stream(), **(defaults | options))
+    redraws_in_place = sys.stderr.isatty() or _in_notebook()
+    pause = 0.5 if redraws_in_place else 60  # a log file keeps every redraw
+    options = {"delay": 1, "leave": False, "mininterval": pause, "maxinterval": 120} | options
+    return tqdm(items, desc=label, file=_stream(), **options)
 
 
 def note(text: str) -> None:
@@ -20,4 +21,8 @@ def note(text: str) -> None:
 
 def _stream() -> Any:
     # A command keeps stdout for its result. A notebook paints stderr red, like a failure.
-    return sys.stdout if "ipykernel" in sys.modules else sys.stderr
+    return sys.stdout if _in_notebook() else sys.stderr
+
+
+def _in_notebook() -> bool:
+    return type(sys.stdout).__module__.startswith("ipykernel")

@@ -22,6 +22,7 @@ class Recipe:
     crop: int = 0  # train on windows this wide around objects; 0 for whole pictures
     steps: int = 0  # batches in an epoch of windows; 0 for one window a picture
     transpose: float = 0.0  # the chance of swapping x and y
+    small_start: bool = False  # from scratch, boxes start 2 cells wide instead of 15
     bf16: bool = False  # mixed precision, on a GPU
     tune_every: int = 10  # epochs between scores on the tuning split; 0 for never
     # The rest go to Ultralytics under these names.
@@ -30,7 +31,7 @@ class Recipe:
     momentum: float = 0.937
     weight_decay: float = 0.0005
     warmup_epochs: float = 3.0
-    nbs: int = 64  # gradients add up over this many pictures before a step
+    nbs: int = 64  # gradients add up over this many pictures before a step; 0 for one batch
     box: float = 7.5
     cls: float = 0.5
     dfl: float = 1.5
@@ -51,7 +52,7 @@ class Recipe:
         counts = "steps tune_every weight_decay warmup_epochs box cls dfl close_mosaic workers"
         require_range(self, **dict.fromkeys(shares.split(), (0, 1)))
         require_range(self, **dict.fromkeys(counts.split(), (0, million)))
-        require_range(self, epochs=(1, million), batch=(1, 4096), nbs=(1, 4096), lr0=(0, 1))
+        require_range(self, epochs=(1, million), batch=(1, 4096), nbs=(0, 4096), lr0=(0, 1))
         require_range(self, imgsz=(64, 4096), seed=(0, 2**31), momentum=(0, 0.9999))
         if self.crop:
             require_range(self, crop=(64, 4096))
@@ -61,13 +62,13 @@ class Recipe:
 
 # The scan costs by the token and most tokens are ground, so a CPU trains on windows.
 _WINDOWS = Recipe(
-    lr0=0.002, momentum=0.9, warmup_epochs=1.0, nbs=16, mosaic=0.0, close_mosaic=0, translate=0.0,
-    scale=0.25, hsv_s=0.4, hsv_v=0.3,
+    lr0=0.002, momentum=0.9, warmup_epochs=1.0, nbs=0, mosaic=0.0, close_mosaic=0, translate=0.0,
+    scale=0.25, hsv_s=0.4, hsv_v=0.3, small_start=True,
 )  # fmt: skip
 RECIPES = {
     "paper": Recipe(),
     "laptop": replace(_WINDOWS, epochs=50, steps=100, imgsz=256, crop=128),
-    "scenes": replace(_WINDOWS, epochs=12, steps=40, imgsz=128, crop=64, lr0=0.004, tune_every=3),
+    "scenes": replace(_WINDOWS, epochs=8, steps=40, imgsz=128, crop=64, lr0=0.004, tune_every=2),
 }
 BDL_GAIN = 0.3  # BDL's gradients are some twenty times CIoU's, whose gain is 7.5
 

@@ -1,6 +1,7 @@
 """A run's folder: claimed once, held by one process, and never overwritten."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -88,7 +89,8 @@ def new_folder(out: str | Path | None, name: str, advice: str = "") -> Path:
 
 def latest(name: str) -> Path:
     """The most recently started of the default folders for this name."""
-    plans = [p for p in ROOT.glob("*/run.json") if p.parent.name.startswith(name)]
+    pattern = re.compile(re.escape(name) + r"(-\d+)?")
+    plans = [plan for plan in ROOT.glob("*/run.json") if pattern.fullmatch(plan.parent.name)]
     if not plans:
         raise UserError(f"There is no run of {name} in {ROOT}/ to resume. Name one with --out.")
     return max(plans, key=lambda plan: plan.stat().st_mtime).parent

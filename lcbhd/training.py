@@ -61,6 +61,8 @@ def train(
     _check_pictures(dataset)
     torch.manual_seed(plan["recipe"]["seed"])
     network = yolo.build_model(model, len(dataset.classes), **plan["switches"])
+    if plan["recipe"]["small_start"]:
+        network.start_small()
     if plan["init"] and not (run and run.checkpoint.exists()):
         _initialise(network, model, plan["init"], dataset.classes)
     run = run or Run(runs.new_folder(out, name, ", or add --resume to go on with a run there"))
@@ -100,12 +102,19 @@ def _plan(
         "classes": dataset.classes,
         "splits": {key: [s.name for s in part] for key, part in dataset.splits.items()},
     }
-    if stored and (changed := [key for key in plan if plan[key] != stored[key]]):
-        raise UserError(
-            f"Cannot resume: the run was started with other {', '.join(changed)} (see its "
-            "run.json). Give the same ones, or start a new run."
-        )
+    if stored:
+        _require_same(plan, stored)
     return plan
+
+
+def _require_same(plan: dict[str, Any], stored: dict[str, Any]) -> None:
+    now, then = ({**p, **p["switches"], **p["recipe"]} for p in (plan, stored))
+    changed = [key for key in then if key not in ("switches", "recipe") and now[key] != then[key]]
+    if changed:
+        raise UserError(
+            f"Cannot resume: the run's run.json has other values for {', '.join(changed)}. "
+            "Give the same ones, or start a new run."
+        )
 
 
 def _check_pictures(dataset: Dataset) -> None:

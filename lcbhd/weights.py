@@ -58,8 +58,8 @@ def read(path: str | Path) -> tuple[Card, dict[str, Tensor]]:
             tensors = {name: file.get_tensor(name) for name in names}
     except SafetensorError:
         with path.open("rb") as raw:
-            pickled = raw.read(3) in (b"PK\x03", b"\x80\x02\x8a") or path.suffix in (".pt", ".pkl")
-        if pickled:
+            start = raw.read(9)  # safetensors has a length of eight bytes, then JSON
+        if start.startswith((b"PK", b"\x80")) and not start.endswith(b"{"):
             raise UserError(
                 f"{path} is a pickle, which can run code when opened. Give a run's {FILE_NAME}."
             ) from None

@@ -70,7 +70,7 @@ def scenes(
         for box, kind in zip(boxes, kinds, strict=True):
             _draw(rng, image, box, kind, contrast)
         if label_noise is not None:
-            boxes = _blur_labels(rng, boxes, label_noise)
+            boxes = _blur_labels(rng, boxes, np.asarray(label_noise))
         labels = np.full(len(boxes), cue) if far_cue else kinds
         pixels = image.round().astype(np.uint8)
         samples.append(Sample(f"{number:04}.png", pixels, size, size, boxes, labels))
@@ -135,7 +135,7 @@ def _draw(
     patch += cover * (colour - patch)
 
 
-def _blur_labels(rng: np.random.Generator, boxes: np.ndarray, covariance: ArrayLike) -> np.ndarray:
+def _blur_labels(rng: np.random.Generator, boxes: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     noise = rng.multivariate_normal(np.zeros(4), covariance, len(boxes), check_valid="raise")
     centres = (boxes[:, :2] + boxes[:, 2:]) / 2 + noise[:, :2]
     sides = np.maximum(boxes[:, 2:] - boxes[:, :2] + noise[:, 2:], 1)

@@ -11,6 +11,7 @@ from PIL import ExifTags, Image, ImageOps
 from lcbhd.errors import UserError
 
 SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+GREY = 114  # what a network sees beyond a picture's edge
 
 
 def find_files(folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
@@ -26,12 +27,10 @@ def find_files(folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
     try:
-        # Naming the formats keeps Pillow from trying plug-ins that other libraries have added.
         with path.open("rb") as file:
-            kind = Image.registered_extensions()
-            formats = sorted({kind[suffix] for suffix in SUFFIXES})
-            yield Image.open(file, formats=formats)
-    except Image.UnidentifiedImageError:
+            yield Image.open(file)
+    # Once Ultralytics is loaded, a file that Pillow rejects makes it import a HEIF plug-in.
+    except (Image.UnidentifiedImageError, ModuleNotFoundError):
         raise UserError(f"Cannot read {path}: it is not a picture. Replace or remove it.") from None
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
         raise UserError(f"Cannot read the picture {path}: {error}") from None

@@ -31,6 +31,9 @@ from lcbhd.ssm.lanes import (
     zeros,
 )
 
+# Numba recompiles when this file changes, but not when lanes.py does. A test keeps this checksum
+# of lanes.py current, so that no upgrade runs stale kernels.
+LANES_CHECKSUM = 3566661464
 CHUNK = 32  # tokens between saved states: the backward pass recomputes one such stretch at a time
 
 
@@ -74,9 +77,13 @@ def backward(task: int, tasks: Any, use_softplus: bool, arrays: Any) -> None:
     length, states = u.shape[1], A.shape[1]
     work = np.empty((8, CHUNK, LANES), np.float32)
     sums = np.zeros((states, CHUNK, 2, LANES), np.float32)  # dB and dC, still apart by lane
+    B_now, C_now = np.empty((states, CHUNK), np.float32), np.empty((states, CHUNK), np.float32)
     for chunk in range(saved.shape[1] - 1, -1, -1):
         start = chunk * CHUNK
         steps = min(CHUNK, length - start)
+        for i in range(steps):
+            for n in range(states):
+                B_now[n, i], C_now[n, i] = B[b, g, start + i, n], C[b, g, start + i, n]
         for k in range(first, end):
             for i in range(steps):
                 at = (b, start + i, k)
@@ -101,15 +108,15 @@ def backward(task: int, tasks: Any, use_softplus: bool, arrays: Any) -> None:
                     store(work, (DECAY, i), exp2(rate * load(work, (STEP, i))))
                 for i in range(steps):  # recompute the states that the forward pass dropped
                     kept = load(work, (DECAY, i)) * state
-                    state = kept + load(work, (PUSH, i)) * B[b, g, start + i, n]
+                    state = kept + load(work, (PUSH, i)) * B_now[n, i]
                     store(work, (KEPT, i), kept)
-                    add_to(work, (OUT, i), state * C[b, g, start + i, n])
+                    add_to(work, (OUT, i), state * C_now[n, i])
                     add_to(sums, (n, i, 1), state * load(work, (D_OUT, i)))
                 d_state, d_a = load(dh, (b, k, n)), zeros()
                 for i in range(steps - 1, -1, -1):
-                    d_state += load(work, (D_OUT, i)) * C[b, g, start + i, n]
+                    d_state += load(work, (D_OUT, i)) * C_now[n, i]
                     add_to(sums, (n, i, 0), d_state * load(work, (PUSH, i)))
-                    add_to(work, (D_PUSH, i), d_state * B[b, g, start + i, n])
+                    add_to(work, (D_PUSH, i), d_state * B_now[n, i])
                     d_exponent = d_state * load(work, (KEPT, i))
                     add_to(work, (D_STEP, i), d_exponent * a)
                     d_a += d_exponent * load(work, (STEP, i))

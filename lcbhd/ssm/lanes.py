@@ -132,7 +132,7 @@ def zeros(_: Any) -> Any:
 
 @njit(forceinline=True)
 def exp2(x: Any) -> Any:
-    """2ˣ = 2^round(x) · 2^rest, to 3e-7, and exactly 1 at x = 0."""
+    """2ˣ = 2^round(x) · 2^rest, to about 2e-7, and exactly 1 at x = 0."""
     x = at_most(at_least(x, -127.0), 128.0)  # the exponents of 0 and of infinity
     # At 1.5 · 2²³ floats are one apart, so the sum rounds x and leaves round(x) + 127, which is
     # the exponent field of 2^round(x), in the lowest bits.

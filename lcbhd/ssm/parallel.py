@@ -13,7 +13,7 @@ CHUNK = 256  # tokens whose states exist at one time
 
 
 def associative_scan(a: Tensor, b: Tensor) -> Tensor:
-    """Every h[t] = a[t] h[t-1] + b[t] along the first axis, from h = 0, in log₂(length) rounds.
+    """Every h[t] = a[t] h[t-1] + b[t] along the first axis, from h = 0, in 2 log₂(length) rounds.
 
     Two steps in a row are one step of the same form: (a₁, b₁) then (a₂, b₂) is
     (a₂ a₁, a₂ b₁ + b₂). So join neighbours, scan the half-length sequence, and fill the gaps.

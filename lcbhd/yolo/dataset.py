@@ -4,11 +4,12 @@ import random
 from functools import lru_cache
 from typing import Any
 
+import cv2
 import numpy as np
 from ultralytics.data import YOLODataset
 
 from lcbhd.data import Sample
-from lcbhd.data.images import resize
+from lcbhd.data.images import GREY, resize
 from lcbhd.recipes import Recipe
 
 CACHE_BYTES = 2**29  # of resized pictures, for each loader process
@@ -33,11 +34,11 @@ class TrainingSet(YOLODataset):
         return {key: value for key, value in vars(self).items() if key != "_resized"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
         self._start_cache()
 
     def _read(self, index: int) -> np.ndarray:
-        return resize(self.samples[index].image(), self.recipe.imgsz)[..., ::-1]  # BGR
+        return resize(self.samples[index].image(), self.recipe.imgsz)[..., ::-1].copy()  # BGR
 
     def get_img_files(self, _: str) -> list[str]:
         return [sample.name for sample in self.samples]
@@ -73,15 +74,15 @@ class TrainingSet(YOLODataset):
         return self.update_labels_info(label)
 
     def _window(self, image: np.ndarray, box: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A part of the picture that holds the box's centre, and that part's top left corner.
+        """A square whose middle half holds the box's centre, and its top left corner.
 
-        Ultralytics then zooms about the middle, cuts `crop` pixels out and clips the labels, so
-        the part has a margin for zooming out.
+        Ultralytics then zooms about the middle, cuts `crop` pixels out and clips the labels. The
+        square is twice that wide, so that zooming out shows more picture.
         """
         crop, size = self.recipe.crop, np.array(image.shape[1::-1])
         centre = (box[:2] + box[2:]) / 2 + [random.uniform(-0.4, 0.4) * crop for _ in "xy"]
         half = np.minimum(crop, size) // 2
-        centre = centre.astype(int).clip(half, size - half)
-        reach = np.minimum(np.minimum(centre, size - centre), crop)
-        (left, top), (right, bottom) = centre - reach, centre + reach
-        return image[top:bottom, left:right], centre - reach
+        corner = centre.astype(int).clip(half, size - half) - crop
+        shift = np.column_stack([np.eye(2), -corner])
+        options = {"flags": cv2.INTER_NEAREST, "borderValue": (GREY,) * 3}
+        return cv2.warpAffine(image, shift, (2 * crop, 2 * crop), **options), corner

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from ultralytics.utils.nms import non_max_suppression
 
-from lcbhd.data.images import resize
+from lcbhd.data.images import GREY, resize
 from lcbhd.detections import Detections
 from lcbhd.losses import to_scale_tril
 from lcbhd.recipes import STRIDE
@@ -17,7 +17,6 @@ MIN_SCORE = 0.001  # AP needs the whole precision-recall curve
 NMS_IOU = 0.7
 MAX_BOXES = 30_000  # the best-scoring candidates of a picture that enter NMS; all survivors leave
 BATCH_PIXELS = 2**18
-GREY = 114  # Ultralytics' padding
 
 
 def detect(model: Any, images: Iterable[np.ndarray], imgsz: int) -> Iterator[Detections]:

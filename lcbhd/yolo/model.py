@@ -75,6 +75,18 @@ class Model(DetectionModel):
     def init_criterion(self) -> DetectionLoss:
         return DetectionLoss(self)
 
+    @torch.no_grad()
+    def start_small(self) -> None:
+        """Make the first boxes about 2 cells wide, and the first scores 0.5%.
+
+        Stock boxes start 15 cells wide. They overlap a small object so little that the assigner
+        gives it almost no weight, and a short run spends its first part shrinking them.
+        """
+        head = self.model[-1]
+        for box, score in zip(head.cv2, head.cv3, strict=True):
+            box[-1].bias.copy_(-0.6 * torch.arange(head.reg_max).repeat(4))
+            score[-1].bias.fill_(-5.3)
+
     def class_tensors(self) -> set[str]:
         """The state dict's keys whose rows stand for particular classes."""
         head = len(self.model) - 1

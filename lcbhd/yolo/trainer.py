@@ -46,6 +46,7 @@ class Trainer(DetectionTrainer):
         arguments |= {
             "model": "lcbhd",
             "imgsz": recipe.crop or recipe.imgsz,
+            "nbs": recipe.nbs or recipe.batch,
             "device": str(device),
             "save_dir": str(checkpoint.parent / "ultralytics"),
             "optimizer": "AdamW",  # `auto` would ignore lr0
@@ -90,9 +91,7 @@ class Trainer(DetectionTrainer):
     def _open_bar(self) -> None:
         steps = len(self.train_loader)
         done, total = self.start_epoch * steps, self.epochs * steps
-        self.bar = progress.bar(
-            None, "Training", initial=done, total=total, unit="step", leave=True
-        )
+        self.bar = progress.bar((), "Training", initial=done, total=total, unit="step", leave=True)
 
     def _seed_epoch(self) -> None:
         """Each epoch has its own seed, so a resumed run draws what an unbroken one would."""

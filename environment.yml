@@ -1,0 +1,13 @@
+# From this folder: conda env create -f environment.yml && conda activate lcbhd && lcbhd lab
+name: lcbhd
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  - pip
+  - pip:
+      # The packages and their versions are in pyproject.toml.
+      - .[all]
+# On Linux with an NVIDIA GPU, add mamba-ssm's CUDA scan afterwards. It needs torch to be there:
+#   pip install --no-build-isolation mamba-ssm

@@ -1,0 +1,86 @@
+import importlib
+import importlib.util
+import os
+import sys
+import types
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import torch
+
+import lcbhd
+
+lcbhd.yolo  # noqa: B018  (puts Ultralytics offline before any test imports it)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "LCBHD_DATA" not in os.environ:
+        pytest.skip("set LCBHD_DATA to a folder that holds nwpu-vhr-10 and coco128")
+    return Path(os.environ["LCBHD_DATA"])
+
+
+@pytest.fixture(scope="session")
+def mamba_ssm():
+    """mamba-ssm's own Python code, which runs on a CPU once its CUDA imports are set aside."""
+    spec = importlib.util.find_spec("mamba_ssm")
+    if spec is None:
+        pytest.skip("`make test` installs mamba-ssm's reference code")
+    stubs = {"mamba_ssm": importlib.util.module_from_spec(spec)}
+    if importlib.util.find_spec("selective_scan_cuda") is None:
+        stubs["selective_scan_cuda"] = types.ModuleType("selective_scan_cuda")
+    sys.modules.update(stubs)
+    try:
+        interface = importlib.import_module("mamba_ssm.ops.selective_scan_interface")
+        block = importlib.import_module("mamba_ssm.modules.mamba_simple")
+    except ImportError as error:
+        if sys.platform == "linux":
+            raise
+        pytest.skip(f"mamba-ssm's Python code needs Triton, which is for Linux: {error}")
+    finally:
+        for name in [n for n in sys.modules if n in stubs or n.startswith("mamba_ssm.")]:
+            del sys.modules[name]
+    with mock.patch.object(block, "selective_scan_fn", interface.selective_scan_ref):
+        yield types.SimpleNamespace(scan=interface.selective_scan_ref, Mamba=block.Mamba)
+
+
+TINY = {"epochs": 2, "steps": 2, "batch": 4, "imgsz": 64, "tune_every": 1}
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    """Settings for a run of a few steps."""
+    return dict(TINY)
+
+
+@pytest.fixture(scope="session")
+def yolo_folder(tmp_path_factory):
+    """Twenty generated scenes as a YOLO folder. Copy it before changing it."""
+    from PIL import Image
+
+    from lcbhd.detections import centre_form
+
+    root = tmp_path_factory.mktemp("données 图") / "toy"
+    (root / "images").mkdir(parents=True)
+    (root / "labels").mkdir()
+    dataset = lcbhd.data.scenes(20, size=64)
+    for sample in dataset.samples:
+        Image.fromarray(sample.image()).save(root / "images" / sample.name)
+        rows = zip(sample.labels, centre_form(sample.boxes) / 64, strict=True)
+        text = "".join(f"{label} {' '.join(map(str, box))}\n" for label, box in rows)
+        (root / "labels" / sample.name).with_suffix(".txt").write_text(text)
+    (root / "classes.txt").write_text("\n".join(dataset.classes))
+    return root
+
+
+@pytest.fixture(scope="session")
+def run(yolo_folder, tmp_path_factory):
+    """LCB-Net after a few steps: it has learnt nothing, but every file is real."""
+    out = tmp_path_factory.mktemp("run")
+    return lcbhd.train("lcb-net-n", yolo_folder, out, recipe="laptop", device="cpu", **TINY)

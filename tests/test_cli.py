@@ -1,0 +1,120 @@
+import json
+import pickle
+import shlex
+import zlib
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import save_file
+
+import lcbhd
+from lcbhd import weights
+from lcbhd.cli import main
+from lcbhd.data.images import read_image
+
+
+@pytest.fixture
+def cli(run, yolo_folder, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def call(line):
+        words = [word.format(data=yolo_folder, weights=run.weights) for word in shlex.split(line)]
+        return main(words), *capsys.readouterr()
+
+    return call
+
+
+def test_predict_then_eval(cli, run, tmp_path):
+    assert cli("predict {weights} {data}/images --out 'my out' --conf 0")[0] == 0
+    rows = json.loads((tmp_path / "my out/detections.json").read_text())
+    assert {row["image_id"] for row in rows} == set(range(1, 21))
+    assert rows[0]["file_name"] == "0001.png"
+    assert np.linalg.eigvalsh([row["covariance"] for row in rows]).min() > 0
+    assert Image.open(tmp_path / "my out/0020.png").size == (640, 640)
+    from_file = json.loads(
+        cli("eval --data {data} --pred 'my out/detections.json' --split val --json")[1]
+    )
+    from_weights = json.loads(cli("eval --data {data} --weights {weights} --json")[1])
+    assert from_file == from_weights and from_weights.items() <= run.metrics.items()
+    assert "not an empty folder" in cli("predict {weights} {data}/images --out 'my out'")[2]
+
+
+def test_the_stored_calibration_scales_the_covariance(run, yolo_folder, tmp_path):
+    card, tensors = weights.read(run.weights)
+    weights.write(tmp_path / "w", weights.Card(**vars(card) | {"covariance_scale": 3.0}), tensors)
+    image = read_image(yolo_folder / "images/0001.png")
+    raw, scaled = (lcbhd.Detector.load(path)(image) for path in (run.weights, tmp_path / "w"))
+    assert len(raw) and np.allclose(scaled.covariance, 3 * raw.covariance)
+
+
+def test_weights_of_format_1_open(tmp_path):
+    """Written by hand, as version 0.1 stores them."""
+    model = lcbhd.yolo.build_model("lcb-net-n", 1)
+    metadata = {
+        "lcbhd_format": "1",
+        "model": '"lcb-net-n"',
+        "switches": '{"mamba": true, "sdm": true, "layers": 2, "bidirectional": false, '
+        '"cbam": true, "box_loss": "bdl"}',
+        "classes": '["ship"]',
+        "class_ids": "[1]",
+        "imgsz": "64",
+        "covariance_scale": "2.5",
+    }
+    save_file(model.state_dict(), tmp_path / "w", metadata)
+    assert lcbhd.Detector.load(tmp_path / "w").card.covariance_scale == 2.5
+    layout = sorted((name, *tensor.shape) for name, tensor in model.state_dict().items())
+    assert zlib.crc32(repr(layout).encode()) == 3403320516, "old weights need a migration"
+
+
+class Trap:
+    def __reduce__(self):
+        return open, ("ran", "w")
+
+
+@pytest.mark.parametrize(
+    "line, message",
+    [
+        ("train yolov9 --data scenes", "yolov8n, yolov8s, lcb-net-n, lcb-net-s"),
+        ("train yolov8n --data nowhere", "nowhere does not exist"),
+        ("train yolov8n --data empty", "Expected NWPU"),
+        ("train yolov8n --data {data} --set sdn=off", "Unknown setting 'sdn'. Choose from: mamba"),
+        ("train yolov8n --data {data} --set sdm", "KEY=VALUE"),
+        ("train yolov8n --data {data} --set lr0=fast", "lr0 must be a number"),
+        ("train yolov8n --data {data} --epochs 0", "epochs must be from 1"),
+        ("train yolov8n --data {data} --imgsz 100", "multiples of 32"),
+        ("train yolov8n --data {data} --device tpu", "Choose from: cpu"),
+        ("train yolov8n --data {data} --recipe fast", "paper, laptop, scenes"),
+        ("train yolov8n --data {data} --resume", "no run of yolov8n-toy"),
+        ("train yolov8n --data {data} --init model.pt", "model.pt is a pickle"),
+        ("train yolov8s --data {data} --init {weights}", "another size"),
+        ("predict model.pt {data}/images", "model.pt is a pickle"),
+        ("predict renamed.safetensors {data}/images", "renamed.safetensors is a pickle"),
+        ("predict cut.safetensors {data}/images", "cut.safetensors is cut short"),
+        ("predict foreign.safetensors {data}/images", "names no model"),
+        ("predict future.safetensors {data}/images", "Upgrade lcbhd"),
+        ("predict none.safetensors {data}/images", "none.safetensors does not exist"),
+        ("predict {weights} empty", "holds no pictures"),
+        ("predict {weights} text.jpg", "text.jpg: it is not a picture"),
+        ("eval --data {data}", "either --weights or --pred"),
+        ("eval --data {data} --weights {weights} --split test", "train, tune, val, all"),
+        ("eval --data {data} --pred text.jpg", "line 1: not JSON"),
+    ],
+)
+def test_mistakes_get_a_short_message(cli, run, tmp_path, line, message):
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "text.jpg").write_text("hello")
+    torch.save(Trap(), "model.pt")
+    (tmp_path / "renamed.safetensors").write_bytes(pickle.dumps(Trap()))
+    (tmp_path / "cut.safetensors").write_bytes(run.weights.read_bytes()[:-9])
+    save_file({"a": torch.ones(1)}, "foreign.safetensors")
+    save_file({"a": torch.ones(1)}, "future.safetensors", {"lcbhd_format": "99"})
+    status, _, error = cli(line)
+    assert status == 1 and message in error.splitlines()[-1]
+    assert not (tmp_path / "ran").exists() and not (tmp_path / "runs").exists()
+
+
+def test_doctor(cli):
+    status, text, _ = cli("doctor")
+    assert status == 0 and "scan 'cpu'" in text and "matches the reference" in text

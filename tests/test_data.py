@@ -1,0 +1,198 @@
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from lcbhd import UserError
+from lcbhd.data import load, scenes
+from lcbhd.data.images import image_size, read_image
+from lcbhd.detections import centre_form
+
+
+@pytest.fixture
+def folder(yolo_folder, tmp_path):
+    return shutil.copytree(yolo_folder, tmp_path / "toy")
+
+
+@pytest.fixture
+def nwpu(tmp_path):
+    for name in ("positive image set", "ground truth"):
+        (tmp_path / name).mkdir()
+    Image.new("RGB", (400, 320)).save(tmp_path / "positive image set/001.jpg")
+    (tmp_path / "ground truth/001.txt").write_bytes(b"( 72,30),(133,305),10 \r\n(1,2),(3,4),1\n\n")
+    return tmp_path
+
+
+def names(dataset):
+    return {split: [sample.name for sample in part] for split, part in dataset.splits.items()}
+
+
+def assert_same_labels(a, b):
+    for one, other in zip(a.samples, b.samples, strict=True):
+        np.testing.assert_allclose(one.boxes, other.boxes, atol=1e-4)
+        np.testing.assert_array_equal(one.labels, other.labels)
+
+
+def test_scenes_are_seeded_and_boxes_hug_their_objects():
+    shown, again = scenes(12), scenes(30)
+    hidden = scenes(12, contrast=0)
+    assert not np.array_equal(shown.samples[0].image(), scenes(1, seed=1).samples[0].image())
+    for sample, twin, blank in zip(shown.samples, again.samples, hidden.samples, strict=False):
+        assert np.array_equal(sample.image(), twin.image())
+        changed = (sample.image() != blank.image()).any(2)
+        covered = np.zeros_like(changed)
+        for box in sample.boxes:
+            (x0, y0), (x1, y1) = np.floor(box[:2]).astype(int), np.ceil(box[2:]).astype(int)
+            covered[y0:y1, x0:x1] = True
+            rows, columns = changed[y0:y1, x0:x1].nonzero()
+            assert np.ptp(rows) >= y1 - y0 - 3 and np.ptp(columns) >= x1 - x0 - 3
+        assert not (changed & ~covered).any()
+
+
+def test_label_noise_has_the_covariance_asked_for():
+    covariance = np.array([[1, 0.6, 0, 0], [0.6, 1, 0, 0], [0, 0, 0.5, -0.2], [0, 0, -0.2, 0.3]])
+    clean, noisy = scenes(300), scenes(300, label_noise=covariance)
+    truth, labels = (centre_form(np.vstack([s.boxes for s in d.samples])) for d in (clean, noisy))
+    np.testing.assert_allclose(np.cov((labels - truth).T), covariance, atol=0.1)
+    assert np.array_equal(clean.samples[7].image(), noisy.samples[7].image())
+
+
+def test_the_far_cue_sets_the_class():
+    for sample in scenes(20, far_cue=True).samples:
+        orange = (sample.image()[:8] == (235, 110, 30)).all(2).sum() >= 128
+        assert set(sample.labels) == {0 if orange else 1} and sample.boxes[:, 1].min() >= 64
+
+
+def test_yolo_round_trip(folder):
+    dataset = load(folder)
+    assert_same_labels(dataset, scenes(20, size=64))
+    assert dataset.classes == ["car", "tank", "plane"] and not dataset.own_splits
+    assert names(dataset)["val"] == ["0005.png", "0010.png", "0015.png", "0020.png"]
+    assert names(dataset)["tune"] == ["0003.png", "0013.png"]
+
+
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda text: "\ufeff" + text,
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: "\n" + text.replace("\n", "  \n\n"),
+        lambda text: text.replace(" ", "\t"),
+        lambda text: text.replace(" ", ","),
+        lambda text: text.replace(" ", ";") + ";;;;\n",
+        str.rstrip,
+    ],
+)
+def test_labels_as_people_save_them(folder, yolo_folder, resave):
+    for file in list((folder / "labels").iterdir()):
+        file.write_bytes(resave(file.read_text()).encode())
+        file.rename(file.with_suffix(".TXT"))
+    (folder / "labels").rename(folder / "Labels")
+    (folder / "images/._0001.png").write_text("macOS metadata")
+    assert_same_labels(load(folder), load(yolo_folder))
+
+
+@pytest.mark.parametrize(
+    "line, message",
+    [
+        ("0 0.5 0.5 0.1", "expected"),
+        ("car 0.5 0.5 0.1 0.1", "expected"),
+        ("0 nan 0.5 0.1 0.1", "expected"),
+        ("0 0,5 0,5 0,1 0,1", "expected"),
+        ("3 0.5 0.5 0.1 0.1", "class 3 is not one of 0 to 2"),
+        ("0.5 0.5 0.5 0.1 0.1", "class 0.5"),
+        ("0 30 30 10 10", "coordinates must be fractions"),
+    ],
+)
+def test_a_malformed_line_is_named(folder, line, message):
+    (folder / "labels/0004.txt").write_text(f"0 0.5 0.5 0.1 0.1\n\n{line}\n")
+    with pytest.raises(UserError, match=f"0004.txt, line 3: {message}"):
+        load(folder)
+
+
+def test_what_is_left_out_is_reported(folder):
+    (folder / "labels/0004.txt").write_text("0 0.5 0.5 0.1 0\n")
+    (folder / "labels/0006.txt").rename(folder / "labels/stray.txt")
+    dataset = load(folder)
+    assert len(dataset.samples) == 20 and dataset.samples[5].boxes.shape == (0, 4)
+    assert "0004.txt, line 1" in dataset.problems[0] and "stray.txt" in dataset.problems[1]
+
+
+def test_yaml_splits_never_overlap(folder):
+    (folder / "val.txt").write_text("./images/0001.png\r\nimages\\0002.png\n\n")
+    (folder / "data.yaml").write_text("train: images\nval: val.txt\ntest:\nnames: [no, 007, c]\n")
+    dataset = load(folder)
+    assert dataset.own_splits and dataset.classes == ["no", "007", "c"]
+    assert names(dataset)["val"] == ["0001.png", "0002.png"]
+    assert sorted(sum(names(dataset).values(), [])) == [s.name for s in dataset.samples]
+
+
+def test_a_yaml_that_validates_on_its_training_images_gets_fixed_splits(folder, yolo_folder):
+    config = folder.parent / "toy.yaml"
+    config.write_text("path: toy\ntrain: images\nval: images\nnames: {0: a, 2: c, 1: b}\n")
+    assert names(load(config)) == names(load(yolo_folder))
+    assert load(config).classes == ["a", "b", "c"]
+
+
+def test_split_folders_with_repeated_file_names(yolo_folder, tmp_path):
+    for split in ("train", "valid"):
+        shutil.copytree(yolo_folder, tmp_path / split)
+    splits = names(load(tmp_path))
+    assert [len(part) for part in splits.values()] == [18, 2, 20]
+    assert splits["val"][0] == "valid/images/0001.png"
+
+
+@pytest.mark.parametrize(
+    "text, message",
+    [
+        ("train: [", "not valid YAML"),
+        ("names: [a]", "needs a 'train:'"),
+        ("train: elsewhere", "elsewhere does not exist"),
+        ("train: images\nnames: {1: a, 2: b, 3: c}", "'names' must"),
+    ],
+)
+def test_bad_yaml(folder, text, message):
+    (folder / "data.yaml").write_text(text)
+    with pytest.raises(UserError, match=message):
+        load(folder)
+
+
+def test_nwpu_by_hand(nwpu):
+    (sample,) = load(nwpu).samples
+    assert sample.boxes.tolist() == [[72, 30, 133, 305], [1, 2, 3, 4]]
+    assert [load(nwpu).classes[label] for label in sample.labels] == ["vehicle", "airplane"]
+    (nwpu / "ground truth/001.txt").unlink()
+    with pytest.raises(UserError, match="001.jpg has no label file"):
+        load(nwpu)
+
+
+def test_pictures_are_turned_upright(tmp_path):
+    picture, exif = Image.new("RGB", (40, 20)), Image.Exif()
+    picture.paste("white", (0, 0, 10, 10))
+    exif[0x0112] = 6  # to be shown turned clockwise
+    picture.save(tmp_path / "a.jpg", exif=exif)
+    assert image_size(tmp_path / "a.jpg") == (20, 40)
+    assert read_image(tmp_path / "a.jpg")[:8, -8:].min() > 200
+
+
+@pytest.mark.parametrize("mode", ["L", "P", "RGBA", "I;16"])
+def test_any_picture_mode_gives_rgb_bytes(tmp_path, mode):
+    grey = np.array([[0, 51, 255]], np.uint8)
+    deep = Image.fromarray(grey.astype(np.uint16) * 16)
+    (deep if mode == "I;16" else Image.fromarray(grey).convert(mode)).save(tmp_path / "a.png")
+    assert read_image(tmp_path / "a.png").tolist() == [[[0] * 3, [51] * 3, [255] * 3]]
+
+
+def test_real_nwpu(real_data):
+    dataset = load(real_data / "nwpu-vhr-10")
+    counts = np.bincount(np.concatenate([sample.labels for sample in dataset.samples]))
+    assert counts.tolist() == [757, 302, 655, 390, 524, 159, 163, 224, 124, 598]
+    assert names(dataset)["val"] == [f"{number:03}.jpg" for number in range(5, 651, 5)]
+    assert len(dataset.split("train")) == 455 and not dataset.problems
+
+
+def test_real_coco128(real_data):
+    dataset = load(real_data / "coco128")
+    assert len(dataset.samples) == 128 and sum(len(s.boxes) for s in dataset.samples) == 929
+    assert dataset.classes[::79] == ["person", "toothbrush"] and len(dataset.problems) == 2

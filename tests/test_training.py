@@ -1,0 +1,183 @@
+import json
+import random
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from ultralytics.cfg import get_cfg
+from ultralytics.nn.tasks import DetectionModel
+from ultralytics.utils import DEFAULT_CFG_DICT
+
+import lcbhd
+from lcbhd import UserError, recipes, weights
+from lcbhd.data import Sample
+from lcbhd.yolo import Trainer, build_model
+from lcbhd.yolo.dataset import TrainingSet
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_run_records_itself(run):
+    assert run.plan["splits"]["val"] == ["0005.png", "0010.png", "0015.png", "0020.png"]
+    assert run.plan["recipe"]["box"] == 0.3
+    assert [row["epoch"] for row in run.metrics["history"]] == [1, 2]
+    assert (run.metrics["split"], run.metrics["images"], run.metrics["cap"]) == ("val", 4, 100)
+    card, tensors = weights.read(run.folder)
+    assert card.classes == ["car", "tank", "plane"]
+    assert tensors["model.22.context.0.blocks.1.mamba.A_log"].dtype == torch.float32
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.parametrize("moment", ["first epoch", "second epoch", "saving", "scoring"])
+def test_a_killed_run_resumes_to_the_same_weights(
+    run, yolo_folder, tiny, tmp_path, monkeypatch, moment
+):
+    def die(*_, **__):
+        raise Killed
+
+    def on_epoch(history):
+        if (moment, len(history)) in (("first epoch", 1), ("second epoch", 2)):
+            die()
+        if (moment, len(history)) == ("saving", 2):
+            monkeypatch.setattr("os.fsync", die)
+
+    if moment == "scoring":
+        monkeypatch.setattr("lcbhd.training.evaluate", die)
+    with pytest.raises(Killed):
+        options = {"recipe": "laptop", "device": "cpu", "on_epoch": on_epoch}
+        lcbhd.train("lcb-net-n", yolo_folder, tmp_path, **options, **tiny)
+    monkeypatch.undo()
+    epochs = []
+    options = {"device": "cpu", "on_epoch": lambda history: epochs.append(len(history))}
+    resumed = lcbhd.train("lcb-net-n", yolo_folder, tmp_path, resume=True, **options)
+    assert epochs == {"first epoch": [1, 2], "scoring": []}.get(moment, [2])
+    expected = weights.read(run.weights)[1]
+    torch.testing.assert_close(weights.read(resumed.weights)[1], expected, rtol=0, atol=0)
+
+
+def test_a_run_is_never_overwritten(run, yolo_folder, tiny, capsys):
+    before = contents(run.folder)
+    with pytest.raises(UserError, match="not an empty folder.*--resume"):
+        lcbhd.train("lcb-net-n", yolo_folder, run.folder, **tiny)
+    with pytest.raises(UserError, match="Cannot resume.*epochs"):
+        lcbhd.train("lcb-net-n", yolo_folder, run.folder, resume=True, epochs=9)
+    lcbhd.train("lcb-net-n", yolo_folder, run.folder, resume=True)
+    assert "is finished" in capsys.readouterr().err
+    assert contents(run.folder) == before
+
+
+def test_default_folders_are_new_and_held_by_one_process(tmp_path, monkeypatch):
+    from lcbhd.runs import Run, new_folder
+
+    monkeypatch.chdir(tmp_path)
+    folders = [new_folder(None, "a") for _ in range(3)]
+    assert [folder.name for folder in folders] == ["a", "a-2", "a-3"]
+    with Run(folders[0]).held(), pytest.raises(UserError, match="Another process"):
+        Run(folders[0]).held().__enter__()
+
+
+def test_the_papers_recipe_opens_no_socket_and_writes_only_its_run(yolo_folder, tmp_path):
+    code = f"""
+import sys
+attempts = []
+def refuse(event, arguments):
+    if event in ("socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendto"):
+        attempts.append(arguments)
+        raise OSError("offline")
+sys.addaudithook(refuse)
+sys.modules["polars"] = None
+from lcbhd.cli import main
+options = "train lcb-net-n --epochs 2 --imgsz 64 --device cpu --set close_mosaic=1 --data"
+assert main([*options.split(), {ascii(str(yolo_folder))}]) == 0 and not attempts, attempts
+"""
+    before = contents(yolo_folder)
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    assert contents(yolo_folder) == before
+    assert [path.name for path in tmp_path.iterdir()] == ["runs"]
+    plan = json.loads((tmp_path / "runs/lcb-net-n-toy/run.json").read_text())
+    assert (plan["recipe_name"], plan["recipe"]["mosaic"]) == ("paper", 1)
+
+
+def test_a_damaged_picture_stops_the_run_before_it_starts(yolo_folder, tmp_path):
+    folder = shutil.copytree(yolo_folder, tmp_path / "toy")
+    picture = folder / "images/0010.png"
+    picture.write_bytes(picture.read_bytes()[:-500])
+    with pytest.raises(UserError, match="0010.png"):
+        lcbhd.train("yolov8n", folder, tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_fine_tuning_keeps_what_fits_and_names_the_rest(run, tiny, tmp_path, capsys):
+    other_classes = lcbhd.data.scenes(10, 64)
+    other_classes.classes = ["a", "b", "c"]
+    options = tiny | {"init": run.weights, "lr0": 0, "layers": 3, "epochs": 1}
+    tuned = lcbhd.train("lcb-net-n", other_classes, tmp_path, **options)
+    assert "new ones are in model.22.context, model.22.cv3." in capsys.readouterr().err
+    before, after = weights.read(run.weights)[1], weights.read(tuned.weights)[1]
+    for name, kept in (("model.0.conv.weight", True), ("model.22.cv3.0.2.weight", False)):
+        assert torch.allclose(before[name], after[name]) == kept
+
+
+def test_init_coco_reads_an_ultralytics_checkpoint(yolo_folder, tiny, tmp_path, monkeypatch):
+    official = DetectionModel("yolov8n.yaml", nc=80, verbose=False).half()
+    torch.save({"model": official, "train_args": {}}, tmp_path / "yolov8n.pt")
+    monkeypatch.setattr("lcbhd.yolo.model.cache_folder", lambda: tmp_path)
+    options = tiny | {"init": "coco", "lr0": 0, "epochs": 1, "seed": 5}
+    run = lcbhd.train("lcb-net-n", yolo_folder, tmp_path / "run", **options)
+    name = "model.22.cv2.1.0.conv.weight"
+    torch.testing.assert_close(
+        weights.read(run.weights)[1][name], official.state_dict()[name].float()
+    )
+
+
+def test_optimiser_and_threads(tmp_path):
+    model, threads = build_model("lcb-net-n", 3), torch.get_num_threads()
+    arguments = lcbhd.data.scenes(10), recipes.Recipe(), torch.device("cpu"), tmp_path / "c", print
+    optimizer = Trainer(model, *arguments).build_optimizer(model, name="AdamW", decay=0.1)
+    decay = {p: group["weight_decay"] for group in optimizer.param_groups for p in group["params"]}
+    block = model.model[-1].context[0].blocks[0].mamba
+    assert [decay[p] for p in (block.A_log, block.D, block.in_proj.weight)] == [0, 0, 0.1]
+    assert len(decay) == len(list(model.parameters())) and torch.get_num_threads() == threads
+
+
+@pytest.mark.parametrize("crop", [0, 64, 128])
+def test_labels_stay_on_their_object_through_augmentation(crop):
+    image = np.zeros((200, 512, 3), np.uint8)
+    image[20:80, 400:490, 0] = 255
+    sample = Sample("a", image, 512, 200, np.array([[400.0, 20, 490, 80]]), np.array([0]))
+    recipe = recipes.choose("laptop", "bdl", True, crop=crop, imgsz=256, hsv_h=0, hsv_s=0, hsv_v=0)
+    shared = {key: value for key, value in vars(recipe).items() if key in DEFAULT_CFG_DICT}
+    args = get_cfg(overrides=shared | {"imgsz": crop or 256, "nbs": 16})
+    dataset = TrainingSet([sample], recipe, args, {"names": {0: "a"}})
+    random.seed(0)
+    for _ in range(40):
+        item = dataset[0]
+        red = item["img"][0].int() - item["img"][2] > 127
+        (top, left), (bottom, right) = red.nonzero().amin(0), red.nonzero().amax(0) + 1
+        expected = torch.tensor(
+            [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top]
+        )
+        torch.testing.assert_close(item["bboxes"][0] * len(red), expected, atol=1.2, rtol=0)
+
+
+def test_no_label_lies_on_padding():
+    """Windows at a picture's edge, zoomed out, still show every object that they label."""
+    boxes = np.array([[x, y, x + 12, y + 12] for x in range(0, 244, 20) for y in range(0, 160, 20)])
+    white = np.full((160, 256, 3), 255, np.uint8)
+    sample = Sample("a", white, 256, 160, boxes.astype(np.float32), np.zeros(len(boxes), int))
+    plain = {"mosaic": 0.0, "translate": 0.0, "hsv_s": 0.0, "hsv_v": 0.0, "imgsz": 64}
+    recipe = recipes.choose("laptop", "bdl", crop=64, imgsz=256)
+    dataset = TrainingSet([sample], recipe, get_cfg(overrides=plain), {"names": {0: "a"}})
+    random.seed(0)
+    for _ in range(40):
+        item = dataset[0]
+        x, y = (item["bboxes"][:, :2] * 64).long().T
+        assert len(x) and item["img"][0, y, x].min() == 255
