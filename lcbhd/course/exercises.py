@@ -30,7 +30,9 @@ def check(
         try:
             result = function(*deepcopy(arguments))
         except NotImplementedError:
-            raise WrongAnswer(f"{function.__name__} is still blank.\nHint: {hint}") from None
+            raise WrongAnswer(
+                f"{function.__name__} is still blank.\nThe input was {call}\nHint: {hint}"
+            ) from None
         except Exception as error:
             error.add_note(f"The input was {call}\nHint: {hint}")
             raise
@@ -61,6 +63,10 @@ def _agree(result: Any, expected: Any, tolerance: float) -> bool:
 
 
 def _numbers(value: Any) -> np.ndarray:
+    if value is None or isinstance(value, str):  # numpy would read "3" as a number
+        raise TypeError
+    if isinstance(value, list | tuple):  # perhaps of tensors that carry gradients
+        return np.array([_numbers(part) for part in value])
     return np.array(value.tolist() if hasattr(value, "tolist") else value, dtype=complex)
 
 

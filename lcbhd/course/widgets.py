@@ -45,7 +45,7 @@ def _ends(control: Any) -> list[Any]:
         return [control.base**control.min, control.base**control.max]
     if hasattr(control, "min"):
         return [control.min, control.max]
-    return list(getattr(control, "options", (False, True)))
+    return list(getattr(control, "_options_values", (False, True)))  # `options` may hold labels
 
 
 SHOWN: list[Explorer] = []  # in this kernel, for tests and benchmarks to drive
@@ -61,4 +61,6 @@ def explore(draw: Callable[..., Figure], **controls: Any) -> None:
     row = ipywidgets.HBox(list(explorer.controls.values()), layout={"flex_flow": "row wrap"})
     view = ipywidgets.VBox([row, explorer.picture])
     still = {"image/png": bytes(explorer.picture.value), "text/plain": "Interactive figure"}
-    display(view._repr_mimebundle_() | still, raw=True)
+    # Spelt out, since ipywidgets 7 (Colab's) has no method that gives it.
+    live = {"model_id": view.model_id, "version_major": 2, "version_minor": 0}
+    display({"application/vnd.jupyter.widget-view+json": live} | still, raw=True)

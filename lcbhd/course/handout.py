@@ -1,0 +1,59 @@
+"""The lessons as they are handed out: blanked or whole, and never over an existing file."""
+
+import re
+from pathlib import Path
+
+import nbformat
+
+from lcbhd import files
+from lcbhd.errors import INSTALL_ALL, UserError
+
+# nbgrader's own markers and stubs, so that it grades these blanks as it does its releases.
+SOLUTION = re.compile(r"^([ \t]*).*BEGIN SOLUTION(?s:.*?)END SOLUTION.*", re.MULTILINE)
+HIDDEN_TESTS = re.compile(r"\n?.*BEGIN HIDDEN TESTS(?s:.*?)END HIDDEN TESTS.*")
+CODE_STUB = r"\1# YOUR CODE HERE\n\1raise NotImplementedError()"
+TEXT_STUB = r"\1YOUR ANSWER HERE"
+
+
+def lessons() -> list[Path]:
+    """The shipped notebooks, in the course's order."""
+    folder = files.shipped("notebooks")
+    if found := sorted(folder.glob("[0-9]*.ipynb")):
+        return found
+    raise UserError(f"There are no lessons in {folder}. To restore them, {INSTALL_ALL}.")
+
+
+def blank(lesson: Path) -> bytes:
+    """The student's copy: no answers, no hidden tests, and no outputs among the exercises."""
+    notebook = nbformat.read(lesson, as_version=4)
+    in_exercises = False
+    for cell in notebook.cells:
+        if role := cell.metadata.get("nbgrader"):
+            in_exercises = True
+            stub = CODE_STUB if cell.cell_type == "code" else TEXT_STUB
+            cell.source = HIDDEN_TESTS.sub("", SOLUTION.sub(stub, cell.source))
+            cell.metadata.update(deletable=False, editable=role["solution"])
+        if in_exercises and cell.cell_type == "code":
+            cell.update(outputs=[], execution_count=None)
+    return f"{nbformat.writes(notebook)}\n".encode()
+
+
+def hand_out(folder: Path, contents: dict[str, bytes]) -> None:
+    """Write the files that `folder` lacks, and say what became of each."""
+    report = [f"In {folder}:"]
+    for name, content in contents.items():
+        path = folder / name
+        try:
+            if not path.exists():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                files.write_atomically(path, content)  # a new file: the install's mode stays behind
+                report.append(f"  copied  {name}")
+            elif path.read_bytes() == content:
+                report.append(f"  kept    {name}")
+            else:
+                report.append(f"  kept    {name} (changed; rename it to get a fresh copy)")
+        except OSError as error:
+            raise UserError(
+                f"Cannot copy to {path}: {error.strerror}. Name a folder that you can write to."
+            ) from None
+    print("\n".join(report))

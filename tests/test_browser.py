@@ -1,0 +1,56 @@
+"""A student's first minutes, in real JupyterLab and headless Chromium."""
+
+import shutil
+
+import pytest
+from course_kit import lesson, running_lab
+from playwright.sync_api import expect, sync_playwright
+
+CHROMIUM = shutil.which("chromium")
+QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-first-run",
+]
+PATIENCE = 180_000  # ms
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(CHROMIUM is None, reason="chromium is not on the PATH")
+def test_a_slider_redraws_its_figure(tmp_path):
+    path = lesson("01")
+    with running_lab(tmp_path) as (_, server), sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
+        page = browser.new_page(viewport={"width": 1400, "height": 1000})
+        page.set_default_timeout(PATIENCE)
+        requests = []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(f"{server['url']}lab/tree/{path.name}?token={server['token']}")
+        page.get_by_text("| Idle").wait_for()
+        page.get_by_role("menuitem", name="Run", exact=True).click()
+        page.locator(".lm-Menu").get_by_text("Run All Cells", exact=True).click()
+
+        # The body runs to its end, and the first blank exercise stops the run with a hint.
+        page.get_by_text("is still blank").first.wait_for(state="attached")
+        widget = page.locator(".widget-vbox:has(.noUi-handle)").first
+        widget.scroll_into_view_if_needed()
+        picture = widget.locator("img")
+        expect(picture).to_be_visible(timeout=PATIENCE)
+        before, address = picture.screenshot(), picture.get_attribute("src")
+
+        track = widget.locator(".noUi-base").first
+        box = track.bounding_box()
+        widget.locator(".noUi-handle").first.hover()
+        page.mouse.down()
+        page.mouse.move(box["x"] + 0.9 * box["width"], box["y"], steps=5)
+        page.mouse.up()
+        expect(picture).not_to_have_attribute("src", address, timeout=PATIENCE)
+        picture.evaluate("image => image.decode()")
+        assert picture.screenshot() != before
+        page.screenshot(path=tmp_path / "widget.png")
+        expect(page.get_by_text("Jupyter news")).to_have_count(0)
+        browser.close()
+    assert not [url for url in requests if url.startswith("http") and server["url"] not in url]

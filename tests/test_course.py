@@ -1,0 +1,120 @@
+"""The exercise checker and the widgets that lessons share."""
+
+import ipywidgets
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+import torch
+from matplotlib.figure import Figure
+
+from lcbhd import course
+from lcbhd.course import widgets
+
+
+def returning(value):
+    def answer(x):
+        return value
+
+    return answer
+
+
+def test_every_public_name_loads():
+    assert all(hasattr(course, name) for name in course.__all__)
+    assert not hasattr(course, "nothing")
+
+
+@pytest.mark.parametrize(
+    ("result", "expected"),
+    [
+        (1.00001, 1),
+        (float("inf"), float("inf")),
+        (1j, 1j),
+        (torch.ones(2, requires_grad=True) * 2, [2, 2]),
+        ([torch.ones((), requires_grad=True)] * 2, [1, 1]),
+        (np.eye(2), torch.eye(2)),
+        ([1, torch.zeros(3)], (1, [0, 0, 0])),
+        ([], []),
+        ("zoh", "zoh"),
+        (None, None),
+    ],
+)
+def test_check_accepts(result, expected, capsys):
+    course.check(returning(result), [((7,), expected)], "a hint")
+    assert capsys.readouterr().out == "✓ answer passes 1 case.\n"
+
+
+@pytest.mark.parametrize(
+    ("result", "expected"),
+    [
+        (1.01, 1),
+        (float("nan"), 1),
+        (None, 0),
+        ("3", 3),
+        (1 + 1j, 1),
+        (torch.ones(2, 1), [1, 1]),
+        (1, [1, 1]),
+        ((1,), (1, 2)),
+        ([[1], [1, 2]], [1, 2]),
+        (np.zeros(2), None),
+        (object(), 1),
+    ],
+)
+def test_check_rejects_with_the_input_and_the_hint(result, expected):
+    with pytest.raises(AssertionError, match=r"(?s)answer\(7\).*gave.*expected.*Hint: a hint"):
+        course.check(returning(result), [((7,), expected)], "a hint")
+
+
+def test_a_crash_keeps_its_type_and_gains_the_input_and_the_hint():
+    with pytest.raises(ZeroDivisionError, match=r"(?s)<lambda>\(0\).*a hint"):
+        course.check(lambda x: 1 / x, [((1,), 1), ((0,), 1)], "a hint")
+
+
+def test_an_answer_cannot_change_the_cases():
+    x = torch.zeros(2)
+    with pytest.raises(AssertionError):
+        course.check(lambda x: x.add_(1), [((x,), x)], "a hint")
+
+
+def test_check_needs_a_case_and_shortens_long_inputs():
+    with pytest.raises(ValueError, match="at least one"):
+        course.check(abs, [], "a hint")
+    with pytest.raises(AssertionError, match=r"shape \(30, 30\)") as caught:
+        course.check(returning(0), [((torch.eye(30),), 1)], "a hint")
+    assert len(str(caught.value)) < 400
+
+
+def test_explore_shows_a_live_figure_and_a_still_one(monkeypatch):
+    bundles, calls = [], []
+    monkeypatch.setattr(widgets, "display", lambda bundle, raw: bundles.append(bundle))
+    monkeypatch.setattr(widgets, "SHOWN", [])
+
+    def draw(box_size=3, step=0.1, loss="iou", stride=8, grid=False):
+        calls.append(box_size)
+        figure = Figure(figsize=(1, 1))
+        figure.text(0.5, 0.5, str(box_size))
+        return figure
+
+    open_figures = plt.get_fignums()
+    course.explore(
+        draw,
+        box_size=(2, 64),
+        step=ipywidgets.FloatLogSlider(0.1, min=-2, max=1),
+        loss=["iou", "ciou"],
+        stride=[("P3", 8), ("P4", 16)],
+        grid=False,
+    )
+    (explorer,), (bundle,) = widgets.SHOWN, bundles
+    assert "application/vnd.jupyter.widget-view+json" in bundle
+    assert bundle["image/png"].startswith(b"\x89PNG")
+    assert explorer.ends() == {
+        "box_size": [2, 64],
+        "step": pytest.approx([0.01, 10]),
+        "loss": ["iou", "ciou"],
+        "stride": [8, 16],
+        "grid": [False, True],
+    }
+    explorer.controls["box_size"].value = 64
+    assert calls == [3, 64]
+    assert bytes(explorer.picture.value) != bundle["image/png"]
+    assert explorer.render(box_size=3) == bundle["image/png"]
+    assert plt.get_fignums() == open_figures
