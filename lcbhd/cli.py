@@ -29,6 +29,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--solutions", action="store_true", help="with the exercises' answers")
     add("--copy-only", action="store_true", help="do not start JupyterLab")
 
+    add = command(_classroom, "Build an nbgrader course folder, with one assignment a lesson.")
+    add("folder", metavar="DIR")
+
     add = command(_train, "Train a detector, then score it on held-out images.")
     add("model", metavar="MODEL", help="yolov8n, yolov8s, lcb-net-n or lcb-net-s")
     add("--data", required=True, help=DATA)
@@ -66,6 +69,12 @@ def _lab(**options: Any) -> None:
     from lcbhd.course.lab import lab
 
     lab(**options)
+
+
+def _classroom(folder: str) -> None:
+    from lcbhd.course.classroom import classroom
+
+    classroom(folder)
 
 
 def _train(pairs: list[str], **options: Any) -> None:

@@ -12,7 +12,7 @@ STRIDE = 32  # the network halves its input five times
 class Recipe:
     """The defaults are LCB-Net's §4.2, and Ultralytics' own where the paper is silent.
 
-    All recipes use AdamW, warm-up, cosine decay and an average of the weights.
+    All recipes use warm-up, cosine decay and an average of the weights.
     """
 
     epochs: int = 200
@@ -23,6 +23,7 @@ class Recipe:
     steps: int = 0  # batches in an epoch of windows; 0 for one window a picture
     transpose: float = 0.0  # the chance of swapping x and y
     small_start: bool = False  # from scratch, boxes start 2 cells wide instead of 15
+    muon: bool = False  # Muon in place of AdamW, for the narrower weight matrices
     bf16: bool = False  # mixed precision, on a GPU
     tune_every: int = 10  # epochs between scores on the tuning split; 0 for never
     # The rest go to Ultralytics under these names.
@@ -62,13 +63,13 @@ class Recipe:
 
 # The scan costs by the token and most tokens are ground, so a CPU trains on windows.
 _WINDOWS = Recipe(
-    lr0=0.002, momentum=0.9, warmup_epochs=1.0, nbs=0, mosaic=0.0, close_mosaic=0, translate=0.0,
-    scale=0.25, hsv_s=0.4, hsv_v=0.3, small_start=True,
+    small_start=True, muon=True, lr0=0.002, momentum=0.9, warmup_epochs=1.0, nbs=0, cls=1.0,
+    mosaic=0.0, close_mosaic=0, translate=0.0, scale=0.15, hsv_s=0.3, hsv_v=0.2,
 )  # fmt: skip
 RECIPES = {
     "paper": Recipe(),
-    "laptop": replace(_WINDOWS, epochs=50, steps=100, imgsz=256, crop=128),
-    "scenes": replace(_WINDOWS, epochs=8, steps=40, imgsz=128, crop=64, lr0=0.004, tune_every=2),
+    "laptop": replace(_WINDOWS, epochs=30, steps=100, imgsz=352, crop=128, tune_every=5),
+    "scenes": replace(_WINDOWS, epochs=8, steps=40, imgsz=128, crop=64, tune_every=2),
 }
 BDL_GAIN = 0.3  # BDL's gradients are some twenty times CIoU's, whose gain is 7.5
 

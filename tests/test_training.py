@@ -16,6 +16,7 @@ from lcbhd import UserError, recipes, weights
 from lcbhd.data import Sample
 from lcbhd.yolo import Trainer, build_model
 from lcbhd.yolo.dataset import TrainingSet
+from lcbhd.yolo.optimiser import AdamWithMuon
 
 
 def contents(folder):
@@ -149,7 +150,8 @@ def test_optimiser_and_threads(tmp_path):
 
 
 @pytest.mark.parametrize("crop", [0, 64, 128])
-def test_labels_stay_on_their_object_through_augmentation(crop):
+def test_labels_stay_on_their_object_through_augmentation(crop, monkeypatch):
+    monkeypatch.setattr("lcbhd.yolo.dataset.ANYWHERE", 0)
     image = np.zeros((200, 512, 3), np.uint8)
     image[20:80, 400:490, 0] = 255
     sample = Sample("a", image, 512, 200, np.array([[400.0, 20, 490, 80]]), np.array([0]))
@@ -181,3 +183,20 @@ def test_no_label_lies_on_padding():
         item = dataset[0]
         x, y = (item["bboxes"][:, :2] * 64).long().T
         assert len(x) and item["img"][0, y, x].min() == 255
+
+
+@pytest.mark.parametrize("shape", [(16, 40), (48, 20)])
+def test_muon_steps_match_torchs(shape):
+    start = torch.randn(shape)
+    ours, theirs = (start.clone().requires_grad_() for _ in range(2))
+    options = {"lr": 0.01, "weight_decay": 0.1}
+    optimisers = (
+        AdamWithMuon([{"params": [ours], "muon": True}], **options),
+        torch.optim.Muon([theirs], momentum=0.9, adjust_lr_fn="match_rms_adamw", **options),
+    )
+    for _ in range(3):
+        ours.grad = torch.randn(shape)
+        theirs.grad = ours.grad.clone()
+        for optimiser in optimisers:
+            optimiser.step()
+    assert (ours - theirs).norm() < 0.03 * (theirs - start).norm()  # theirs rounds to bfloat16

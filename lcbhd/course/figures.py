@@ -72,7 +72,7 @@ def show_boxes(
         ax.set(xlabel="x (pixels)", ylabel="y (pixels)")
     for index, (left, top, right, bottom) in enumerate(np.asarray(boxes).tolist()):
         colour = "white" if labels is None else drawing.class_colour(labels[index])
-        look = {"fill": False, "edgecolor": colour, "linewidth": 1.3} | style
+        look: dict[str, Any] = {"fill": False, "edgecolor": colour, "linewidth": 1.3} | style
         ax.add_patch(Rectangle((left, top), right - left, bottom - top, **look))
         if texts is not None:
             outline = [withStroke(linewidth=2, foreground="black")]

@@ -12,6 +12,7 @@ from lcbhd.data import Sample
 from lcbhd.data.images import GREY, resize
 from lcbhd.recipes import Recipe
 
+ANYWHERE = 0.1  # the share of windows aimed at no object, so that empty ground is learnt too
 CACHE_BYTES = 2**29  # of resized pictures, for each loader process
 
 
@@ -52,7 +53,7 @@ class TrainingSet(YOLODataset):
 
     def get_image_and_label(self, index: int) -> dict[str, Any]:
         if self.recipe.crop:
-            ((index, target),) = random.choices(self.objects, cum_weights=self.cumulative)
+            index, target = self._aim()
         sample, image = self.samples[index], self._resized(index)
         ratio = np.tile(np.divide(image.shape[1::-1], (sample.width, sample.height)), 2)
         boxes = sample.boxes * ratio
@@ -72,6 +73,14 @@ class TrainingSet(YOLODataset):
             "normalized": False,
         }
         return self.update_labels_info(label)
+
+    def _aim(self) -> tuple[int, np.ndarray]:
+        """The picture and box that the next window is to show."""
+        if random.random() >= ANYWHERE:
+            return random.choices(self.objects, cum_weights=self.cumulative)[0]
+        index = random.randrange(len(self.samples))
+        sample = self.samples[index]
+        return index, np.tile([random.random() * sample.width, random.random() * sample.height], 2)
 
     def _window(self, image: np.ndarray, box: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A square whose middle half holds the box's centre, and its top left corner.

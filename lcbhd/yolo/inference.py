@@ -14,7 +14,7 @@ from lcbhd.losses import to_scale_tril
 from lcbhd.recipes import STRIDE
 
 MIN_SCORE = 0.001  # AP needs the whole precision-recall curve
-NMS_IOU = 0.7
+NMS_IOU = 0.6  # Ultralytics' 0.7 lets more duplicates of small objects through
 MAX_BOXES = 30_000  # the best-scoring candidates of a picture that enter NMS; all survivors leave
 BATCH_PIXELS = 2**18
 

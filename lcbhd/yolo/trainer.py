@@ -20,6 +20,7 @@ from lcbhd.files import write_atomically
 from lcbhd.recipes import Recipe
 from lcbhd.yolo.dataset import TrainingSet
 from lcbhd.yolo.model import Model
+from lcbhd.yolo.optimiser import AdamWithMuon, suits_muon
 
 History = list[dict[str, float]]
 
@@ -64,7 +65,6 @@ class Trainer(DetectionTrainer):
         self.add_callback("on_train_start", Trainer._open_bar)
         self.add_callback("on_train_epoch_start", Trainer._seed_epoch)
         self.add_callback("on_train_batch_end", lambda trainer: trainer.bar.update())
-        self.add_callback("on_train_end", lambda trainer: trainer.bar.close())
 
     def run_callbacks(self, event: str) -> None:
         if event != "on_pretrain_routine_start":  # where loggers such as W&B would go online
@@ -81,12 +81,14 @@ class Trainer(DetectionTrainer):
     def build_optimizer(self, model: Model, **options: Any) -> torch.optim.Optimizer:
         """Weight decay would pull A towards -1 and D towards 0; Mamba exempts both."""
         stock = super().build_optimizer(model, **options)
-        groups = {group["param_group"]: group for group in stock.param_groups}
-        exempt = [p for name, p in model.named_parameters() if name.endswith((".A_log", ".D"))]
-        skip = set(exempt)
-        groups["weight"]["params"] = [p for p in groups["weight"]["params"] if p not in skip]
-        groups["bn"]["params"] += exempt
-        return torch.optim.AdamW([g | {"fused": True} for g in groups.values()], fused=True)
+        groups = {group["param_group"]: group | {"fused": True} for group in stock.param_groups}
+        exempt = {p for name, p in model.named_parameters() if name.endswith((".A_log", ".D"))}
+        weights, groups["weight"]["params"] = groups["weight"]["params"], []
+        groups["muon"] = groups["weight"] | {"muon": True, "params": []}
+        for p in weights:
+            kind = "muon" if self.recipe.muon and suits_muon(p) else "weight"
+            groups["bn" if p in exempt else kind]["params"].append(p)
+        return AdamWithMuon(list(groups.values()), fused=True)
 
     def _open_bar(self) -> None:
         steps = len(self.train_loader)
@@ -138,6 +140,9 @@ class Trainer(DetectionTrainer):
             super().train()
         except _AlreadyTrained:
             return
+        finally:
+            if hasattr(self, "bar"):
+                self.bar.close()
 
     def final_eval(self) -> None:
         """The stock one scores the best epoch on the reported split. We report the last."""

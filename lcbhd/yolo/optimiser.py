@@ -1,0 +1,50 @@
+"""AdamW, with Muon's steps (Jordan et al., 2024) for the groups that ask for them.
+
+Muon gives every direction of a weight matrix's update about the same length, which makes a short
+run learn much more. torch's and Ultralytics' versions compute in bfloat16, several times slower
+than float32 on most CPUs.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def suits_muon(weight: Tensor) -> bool:
+    """Matrices with a short side of 16 to 128: a step's cost grows with that side."""
+    return weight.ndim in (2, 4) and 16 <= min(len(weight), weight[0].numel()) <= 128
+
+
+def orthogonalise(matrix: Tensor) -> Tensor:
+    """U S Vᵀ -> about U Vᵀ, by five Newton-Schulz rounds with Jordan's coefficients."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return orthogonalise(matrix.T).T
+    x = matrix / (matrix.norm() + 1e-9)
+    for _ in range(5):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x
+
+
+class AdamWithMuon(torch.optim.AdamW):
+    @torch.no_grad()
+    def step(self, closure: None = None) -> Any:  # type: ignore[override]
+        for group in self.param_groups:
+            if group.get("muon"):
+                for weight in group["params"]:
+                    self._muon_step(weight, group)
+        return super().step()
+
+    def _muon_step(self, weight: Tensor, group: dict[str, Any]) -> None:
+        if weight.grad is None:
+            return
+        beta, state = group["betas"][0], self.state[weight]
+        if not state:  # AdamW expects a step count in every state that it loads
+            state.update(step=torch.tensor(0.0), momentum=torch.zeros_like(weight))
+        ahead = weight.grad.lerp(state["momentum"].lerp_(weight.grad, 1 - beta), beta)  # Nesterov
+        update = orthogonalise(ahead.flatten(1))
+        size = 0.2 * max(update.shape) ** 0.5  # that of AdamW's updates, so one rate serves both
+        weight.mul_(1 - group["lr"] * group["weight_decay"])
+        weight.add_(update.reshape(weight.shape), alpha=-group["lr"] * size)
+        weight.grad = None  # so that AdamW passes over it
