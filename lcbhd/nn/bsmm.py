@@ -1,0 +1,55 @@
+"""BSMM: split the finest map by a mask drawn from the coarsest. HD-BSNet §3.3, eq. 9-11.
+
+The paper calls the mask "background". No loss asks it to be.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from lcbhd.errors import require_choice
+from lcbhd.nn.hdpm import WIRINGS, conv_norm_relu
+
+
+def _aspp(channels: int) -> nn.ModuleList:
+    """Eq. 10-11: four views of one map, from 1 to 15 cells wide."""
+    shapes = ((1, 1), (3, 3), (3, 5), (3, 7))  # kernel, dilation
+    return nn.ModuleList(conv_norm_relu(channels, channels, *shape) for shape in shapes)
+
+
+class BSMM(nn.Module):
+    """(P2, the top level) -> a new P2 of the same shape.
+
+    The split, the widths and the 1×1 fusing layer are our reading of the prose. The `released`
+    wiring has no dilated branches: it returns the foreground part alone.
+    """
+
+    def __init__(self, channels: int, top_channels: int, wiring: str = "paper") -> None:
+        super().__init__()
+        require_choice("wiring", wiring, WIRINGS)
+        self.released = wiring == "released"
+        self.mask = nn.Sequential(
+            conv_norm_relu(top_channels, channels, 3) if self.released else nn.Identity(),
+            nn.Conv2d(channels if self.released else top_channels, channels, 1, bias=False),
+            nn.BatchNorm2d(channels),
+            nn.Sigmoid(),
+        )
+        if not self.released:
+            self.foreground, self.background = _aspp(channels), _aspp(channels)
+            self.fuse = conv_norm_relu(8 * channels, channels)
+
+    def maps(self, p2: Tensor, top: Tensor) -> dict[str, Tensor]:
+        """Every stage by name; `separated` is the output."""
+        mask = self.mask(top)  # eq. 9
+        mask = F.interpolate(mask, p2.shape[2:], mode="bilinear", align_corners=self.released)
+        background = p2 * mask
+        separated = foreground = p2 - background
+        if not self.released:
+            views = [branch(foreground) for branch in self.foreground]
+            views += [branch(background) for branch in self.background]
+            separated = self.fuse(torch.cat(views, dim=1))
+        parts = {"foreground": foreground, "background": background}
+        return {"mask": mask, **parts, "separated": separated}
+
+    def forward(self, p2: Tensor, top: Tensor) -> Tensor:
+        return self.maps(p2, top)["separated"]
