@@ -1,4 +1,7 @@
-"""Size, FLOPs and latency of each model: 10 classes, 640 px, batch 1, BatchNorm fused."""
+"""Size, FLOPs and latency of each model: 640 px, batch 1, BatchNorm fused.
+
+Class counts are those of the papers' tables: 10 for LCB-Net, 1 for HD-BSNet.
+"""
 
 import argparse
 import timeit
@@ -20,12 +23,16 @@ ROWS = [
     ("lcb-net-s", {"layers": 1}),
     ("lcb-net-s", {"layers": 3}),
     ("lcb-net-s", {"bidirectional": True}),
+    ("yolo11n", {}),
+    ("yolo11n-p2", {}),
+    ("hd-bsnet-yolo11n", {}),
+    ("hd-bsnet-yolo11n", {"wiring": "released"}),
 ]
 
 
 @torch.no_grad()
 def measure(name, switches, device):
-    model = build_model(name, 10, **switches).eval().fuse(verbose=False)
+    model = build_model(name, 1 if "yolo11" in name else 10, **switches).eval().fuse(verbose=False)
     image = torch.rand(1, 3, 640, 640)
     with FlopCounterMode(display=False) as counter:
         model(image)

@@ -9,6 +9,7 @@ from typing import Any
 import lcbhd
 from lcbhd.errors import INSTALL_ALL, UserError
 
+MODEL = "lcb-net-n, lcb-net-s, hd-bsnet-yolo11n; or yolov8n, yolov8s, yolo11n, each also with -p2"
 DATA = "a dataset's folder or YAML file, or 'scenes' for generated ones"
 WEIGHTS = "a run's weights.safetensors, or its folder"
 DEVICE = "cpu, cuda, cuda:N or mps (default: a CUDA GPU if there is one)"
@@ -33,7 +34,7 @@ def _parser() -> argparse.ArgumentParser:
     add("folder", metavar="DIR")
 
     add = command(_train, "Train a detector, then score it on held-out images.")
-    add("model", metavar="MODEL", help="yolov8n, yolov8s, lcb-net-n or lcb-net-s")
+    add("model", metavar="MODEL", help=MODEL)
     add("--data", required=True, help=DATA)
     add("--out", metavar="DIR", help="default: a new folder in runs/")
     add("--recipe", help="paper (for a GPU; the default), laptop, or scenes (default for scenes)")

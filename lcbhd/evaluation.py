@@ -27,14 +27,14 @@ def evaluate(
 ) -> dict[str, Any]:
     """Figures in percent, with the protocol, cap, split and image count that they rest on.
 
-    The split is `val` by default, but `all` for `pred` on a dataset with no splits of its own.
+    The default split is the reported one, but `all` for `pred` on a dataset with none of its own.
     """
     require_choice("protocol", protocol, ["coco"])
     if (weights is None) == (pred is None):
         raise UserError("Give either --weights or --pred.")
     dataset = load(data)
     note_problems(dataset)
-    split = split or ("val" if weights or dataset.own_splits else "all")
+    split = split or (dataset.reported if weights or dataset.own_splits else "all")
     samples = dataset.split(split)
     if pred is not None:
         results = _read_results(Path(pred).expanduser(), dataset)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from lcbhd import progress, runs
 from lcbhd.data.dataset import image_ids
-from lcbhd.data.images import find_files, image_size, read_image
+from lcbhd.data.images import find_files, read_image
 from lcbhd.detector import Detector
 from lcbhd.drawing import annotate
 from lcbhd.errors import UserError
@@ -30,8 +30,8 @@ def predict(
     root, files = (source, find_files(source)) if source.is_dir() else (source.parent, [source])
     if not files:
         raise UserError(f"{source} holds no pictures.")
-    for file in files:
-        image_size(file)  # refuses what is no picture, before anything is written
+    for file in progress.bar(files, "Checking pictures"):  # before anything is written
+        read_image(file)
     detector = Detector.load(weights, device)
     card, folder = detector.card, runs.new_folder(out, "predictions")
     names = [file.relative_to(root).as_posix() for file in files]

@@ -50,6 +50,7 @@ def train(
     name = re.sub(r"[^\w]+", "-", f"{model}-{dataset.name}".lower())
     run = Run(Path(out).expanduser() if out else runs.latest(name)) if resume else None
     if run and not run.plan_file.exists():  # killed before it began, or a script's first start
+        progress.note(f"{run.folder} holds no run to resume, so this one starts from scratch.")
         run = None
     plan = _plan(model, dataset, recipe, init, settings, run.plan if run else None)
     if run and run.metrics_file.exists():
@@ -119,7 +120,7 @@ def _require_same(plan: dict[str, Any], stored: dict[str, Any]) -> None:
 
 def _check_pictures(dataset: Dataset) -> None:
     """Find what would stop the run now, not hours in."""
-    for split in ("train", "val"):
+    for split in ("train", dataset.reported):
         if not any(len(sample.boxes) for sample in dataset.split(split)):
             raise UserError(f"The '{split}' split of {dataset.name} has no labelled object.")
     for sample in progress.bar(dataset.samples, "Checking pictures", unit="image"):

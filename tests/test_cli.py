@@ -76,7 +76,7 @@ class Trap:
 @pytest.mark.parametrize(
     "line, message",
     [
-        ("train yolov9 --data scenes", "yolov8n, yolov8s, lcb-net-n, lcb-net-s"),
+        ("train yolov9 --data scenes", "lcb-net-n, lcb-net-s, hd-bsnet-yolo11n"),
         ("train yolov8n --data nowhere", "nowhere does not exist"),
         ("train yolov8n --data empty", "Expected NWPU"),
         ("train yolov8n --data {data} --set sdn=off", "Unknown setting 'sdn'. Choose from: mamba"),

@@ -196,3 +196,19 @@ def test_real_coco128(real_data):
     dataset = load(real_data / "coco128")
     assert len(dataset.samples) == 128 and sum(len(s.boxes) for s in dataset.samples) == 929
     assert dataset.classes[::79] == ["person", "toothbrush"] and len(dataset.problems) == 2
+
+
+def test_sirst_by_hand(tmp_path):
+    mask = np.zeros((20, 40), np.uint8)
+    mask[2, 4] = mask[3, 5] = mask[10:14, 20:22] = 255  # touching at a corner is one target
+    for name in ("images", "masks"):
+        (tmp_path / name).mkdir()
+    Image.new("L", (20, 10)).save(tmp_path / "images/Misc_1.png")
+    Image.fromarray(mask).save(tmp_path / "masks/Misc_1_pixels0.png")
+    assert load(tmp_path).samples[0].boxes.tolist() == [[2, 1, 3, 2], [10, 5, 11, 7]]
+
+
+def test_real_sirst(real_data):
+    dataset = load(real_data / "sirst")
+    assert {k: len(v) for k, v in dataset.splits.items()} == {"train": 256, "tune": 85, "test": 86}
+    assert sum(len(s.boxes) for s in dataset.samples) == 533 and dataset.reported == "test"

@@ -33,6 +33,7 @@ def batch(objects=2):
         ("lcb-net-s", {"layers": 1}, 13.828, 33.42),
         ("lcb-net-s", {"layers": 3}, 18.329, 41.69),
         ("lcb-net-s", {"bidirectional": True}, 20.576, 45.83),
+        ("yolov8s-p2", {}, 10.629, 36.66),
     ],
 )
 def test_budgets(name, switches, millions, gflops):
@@ -123,7 +124,7 @@ def test_a_dense_scene_is_not_capped():
 @pytest.mark.parametrize(
     "name, switches, message",
     [
-        ("lcbnet", {}, "yolov8n, yolov8s, lcb-net-n, lcb-net-s"),
+        ("lcbnet", {}, "lcb-net-n, lcb-net-s, hd-bsnet-yolo11n"),
         ("lcb-net-n", {"sdn": True}, "mamba, sdm"),
         ("lcb-net-n", {"box_loss": "siou"}, "bdl, iou"),
         ("lcb-net-n", {"cbam": "maybe"}, "true or false"),

@@ -200,3 +200,11 @@ def test_muon_steps_match_torchs(shape):
         for optimiser in optimisers:
             optimiser.step()
     assert (ours - theirs).norm() < 0.03 * (theirs - start).norm()  # theirs rounds to bfloat16
+
+
+def test_a_two_pixel_object_keeps_its_label():
+    box = np.array([[30.0, 30, 32, 32]])
+    sample = Sample("a", np.zeros((64, 64, 3), np.uint8), 64, 64, box, np.array([0]))
+    args = get_cfg(overrides={"mosaic": 0.0, "imgsz": 64})
+    dataset = TrainingSet([sample], recipes.Recipe(imgsz=64), args, {"names": {0: "a"}})
+    assert [len(dataset[0]["bboxes"]) for _ in range(20)] == [1] * 20

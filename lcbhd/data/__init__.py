@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from lcbhd.data import nwpu, yolo
+from lcbhd.data import nwpu, sirst, yolo
 from lcbhd.data.dataset import Dataset, Sample
 from lcbhd.data.generated import scenes
 from lcbhd.errors import UserError
@@ -19,7 +19,8 @@ def load(source: str | Path | Dataset) -> Dataset:
     path = Path(source).expanduser()
     if not path.exists():
         raise UserError(f"{path} does not exist. Give a dataset's folder or YAML, or 'scenes'.")
-    for reader in (nwpu, yolo):
+    readers = (nwpu, sirst, yolo)
+    for reader in readers:
         if reader.recognises(path):
             return reader.read(path)
-    raise UserError(f"{path} is not a dataset. Expected {nwpu.LAYOUT}, or {yolo.LAYOUT}.")
+    raise UserError(f"{path} is not a dataset. Expected {'; or '.join(r.LAYOUT for r in readers)}.")

@@ -34,10 +34,15 @@ class Dataset:
     classes: list[str]
     class_ids: list[int]  # what the label files call each class; results files do the same
     samples: list[Sample]
-    splits: dict[str, list[Sample]]  # train, tune, val, and perhaps test
+    splits: dict[str, list[Sample]]  # train, tune, and val or test or both
     own_splits: bool = False  # whether its makers chose what is held out
     overhead: bool = False  # seen from above, so that no side is up
     problems: list[str] = field(default_factory=list)  # what was left out, with file and line
+
+    @property
+    def reported(self) -> str:
+        """The split whose score is reported."""
+        return "val" if "val" in self.splits else "test"
 
     def split(self, name: str) -> list[Sample]:
         splits = self.splits | {"all": self.samples}

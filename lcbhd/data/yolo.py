@@ -48,7 +48,6 @@ def read(path: Path) -> Dataset:
     # A picture that is scored is never trained on, even if the YAML lists it twice.
     train = [samples[file] for file in pictures.get("train", []) if file not in scored]
     if own_splits := bool(train and held_out):
-        held_out.setdefault("val", held_out.get("test", []))
         splits = fixed_splits(train, hold_out=False)
         splits |= {key: [samples[file] for file in part] for key, part in held_out.items()}
     else:

@@ -7,6 +7,7 @@ from typing import Any
 import cv2
 import numpy as np
 from ultralytics.data import YOLODataset
+from ultralytics.data.augment import RandomPerspective
 
 from lcbhd.data import Sample
 from lcbhd.data.images import GREY, resize
@@ -14,6 +15,17 @@ from lcbhd.recipes import Recipe
 
 ANYWHERE = 0.1  # the share of windows aimed at no object, so that empty ground is learnt too
 CACHE_BYTES = 2**29  # of resized pictures, for each loader process
+
+
+def _still_visible(box1: np.ndarray, box2: np.ndarray, area_thr: float) -> np.ndarray:
+    """Which boxes (4, n) outlive a cut, from before (box1) and after it (box2).
+
+    Ultralytics drops every box of 2 pixels or less. That is meant for slivers, so a tiny object
+    stays if more than half of each side is left.
+    """
+    before, after = box1[2:] - box1[:2], box2[2:] - box2[:2]
+    thick = (after > np.minimum(2, before / 2)).all(0)
+    return thick & RandomPerspective.box_candidates(box1, box2, wh_thr=0, area_thr=area_thr)
 
 
 class TrainingSet(YOLODataset):
@@ -46,6 +58,13 @@ class TrainingSet(YOLODataset):
 
     def get_labels(self) -> list[dict[str, Any]]:
         return [{"cls": s.labels[:, None], "bboxes": s.boxes} for s in self.samples]
+
+    def build_transforms(self, hyp: Any) -> Any:
+        transforms = super().build_transforms(hyp)
+        for step in transforms[0].transforms:
+            if isinstance(step, RandomPerspective):
+                step.box_candidates = _still_visible
+        return transforms
 
     def __len__(self) -> int:
         windows = self.recipe.steps * self.recipe.batch if self.recipe.crop else 0

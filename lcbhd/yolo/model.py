@@ -1,76 +1,47 @@
-"""LCB-Net as an Ultralytics model: YOLOv8, with SL-Mamba and a covariance in its head."""
+"""The papers' networks as Ultralytics models: a stock YOLO with our head."""
 
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from ultralytics.cfg import get_cfg
-from ultralytics.nn.modules import Detect
 from ultralytics.nn.tasks import DetectionModel, load_checkpoint
-from ultralytics.utils import ROOT, YAML
 from ultralytics.utils.downloads import safe_download
 from ultralytics.utils.torch_utils import initialize_weights
 
 from lcbhd import models, recipes
 from lcbhd.errors import UserError
 from lcbhd.files import cache_folder
-from lcbhd.nn import CBAM, SLMamba
+from lcbhd.yolo.graphs import graph
+from lcbhd.yolo.head import Head
 from lcbhd.yolo.loss import DetectionLoss
 
 _RELEASE = "https://github.com/ultralytics/assets/releases/download/v8.4.0"
 
 
-class Head(Detect):
-    """YOLOv8's head, with a context module before each level and BDL's ten numbers after it."""
-
-    legacy = True  # YOLOv8's class branch. On Detect, each model that is parsed overwrites this.
-
-    def __init__(self, stock: Detect, switches: models.Switches) -> None:
-        channels = [branch[0].conv.in_channels for branch in stock.cv2]
-        super().__init__(stock.nc, stock.reg_max, ch=channels)
-        # With one seed, every row of an ablation starts from the same YOLOv8.
-        self.load_state_dict(stock.state_dict())
-        for name in ("i", "f", "type", "np", "stride", "inplace"):
-            setattr(self, name, getattr(stock, name))
-        self.context = nn.ModuleList(_context(width, switches) for width in channels)
-        self.spread = nn.ModuleList()
-        if switches.box_loss == "bdl":
-            self.spread.extend(nn.Conv2d(box[-1].in_channels, 10, 1) for box in self.cv2)
-            for parameter in self.spread.parameters():
-                nn.init.zeros_(parameter)  # Σ starts as the identity
-
-    def forward_head(self, x: list[Tensor], box_head: Any, cls_head: Any) -> dict[str, Any]:
-        """`boxes`, `scores` and, for BDL, `spread`: each (batch, channels, cells of all levels)."""
-
-        def join(branches: Any, maps: list[Tensor]) -> Tensor:
-            return torch.cat([f(m).flatten(2) for f, m in zip(branches, maps, strict=True)], dim=2)
-
-        x = [context(level) for context, level in zip(self.context, x, strict=True)]
-        hidden = [box[1](box[0](level)) for box, level in zip(box_head, x, strict=True)]
-        boxes = join([box[2] for box in box_head], hidden)
-        outputs = {"boxes": boxes, "scores": join(cls_head, x), "feats": x}
-        if self.spread:
-            outputs["spread"] = join(self.spread, hidden)
-        return outputs
-
-
-def _context(channels: int, switches: models.Switches) -> nn.Module:
-    if switches.mamba:
-        return SLMamba(
-            channels, switches.layers, switches.sdm, switches.cbam, switches.bidirectional
-        )
-    return CBAM(channels) if switches.cbam else nn.Identity()
-
-
 class Model(DetectionModel):
     def __init__(self, base: str, num_classes: int, switches: models.Switches) -> None:
-        # By full path: given a bare name, Ultralytics prefers a file in the working folder.
-        graph = YAML.load(ROOT / "cfg/models/v8/yolov8.yaml") | {"scale": base[-1]}
-        super().__init__(graph, nc=num_classes, verbose=False)
+        super().__init__(graph(base), nc=num_classes, verbose=False)
         self.model[-1] = Head(self.model[-1], switches)
         initialize_weights(self)
         self.switches = switches
         self.args = get_cfg(overrides={"box": recipes.choose("paper", switches.box_loss).box})
+
+    def _predict_once(self, image: Tensor, *options: Any) -> Any:
+        head = self.model[-1]
+        if getattr(head, "refine", None) is None:  # the stock head, while the parent finds strides
+            return super()._predict_once(image, *options)
+        return head(head.refine(image, self.pyramid(image)))
+
+    def pyramid(self, image: Tensor) -> list[Tensor]:
+        """The neck's outputs, from fine to coarse."""
+        maps = {-1: image}  # by layer number; -1 is the latest
+        for layer in self.model[:-1]:
+            inputs = maps[layer.f] if isinstance(layer.f, int) else [maps[i] for i in layer.f]
+            maps[-1] = layer(inputs)
+            if layer.i in self.save:
+                maps[layer.i] = maps[-1]
+        return [maps[index] for index in self.model[-1].f]
 
     def init_criterion(self) -> DetectionLoss:
         return DetectionLoss(self)
@@ -101,8 +72,8 @@ def build_model(name: str, num_classes: int = 80, **switches: object) -> Model:
 
 
 def coco_weights(name: str) -> tuple[dict[str, Tensor], list[str]]:
-    """Tensors and class names of Ultralytics' COCO-trained YOLOv8 of this model's size."""
-    file = cache_folder() / f"{models.resolve(name, {})[0]}.pt"
+    """Tensors and class names of Ultralytics' COCO-trained YOLO under this model."""
+    file = cache_folder() / f"{models.resolve(name, {})[0].removesuffix('-p2')}.pt"
     if not file.exists():
         url = f"{_RELEASE}/{file.name}"
         try:

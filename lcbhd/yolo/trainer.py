@@ -49,7 +49,7 @@ class Trainer(DetectionTrainer):
             "imgsz": recipe.crop or recipe.imgsz,
             "nbs": recipe.nbs or recipe.batch,
             "device": str(device),
-            "save_dir": str(checkpoint.parent / "ultralytics"),
+            "save_dir": str(checkpoint.parent / ".ultralytics"),
             "optimizer": "AdamW",  # `auto` would ignore lr0
             "cos_lr": True,
             "warmup_bias_lr": 0.0,
@@ -90,6 +90,11 @@ class Trainer(DetectionTrainer):
             groups["bn" if p in exempt else kind]["params"].append(p)
         return AdamWithMuon(list(groups.values()), fused=True)
 
+    def _build_train_pipeline(self) -> None:
+        if self.batch_size != self.recipe.batch:  # Ultralytics halves it and starts the epoch again
+            progress.note(f"Out of memory: trying batches of {self.batch_size}.")
+        super()._build_train_pipeline()
+
     def _open_bar(self) -> None:
         steps = len(self.train_loader)
         done, total = self.start_epoch * steps, self.epochs * steps
@@ -99,7 +104,8 @@ class Trainer(DetectionTrainer):
         """Each epoch has its own seed, so a resumed run draws what an unbroken one would."""
         seed = (self.recipe.seed * 1_000_003 + self.epoch) % 2**32
         init_seeds(seed, deterministic=True)
-        self.train_loader.reset()
+        if not self.train_loader.num_workers:  # restarting workers would cost a GPU too much
+            self.train_loader.reset()
         self.train_loader.generator.manual_seed(seed)
 
     def validate(self) -> tuple[dict[str, float], float]:
