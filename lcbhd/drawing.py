@@ -9,7 +9,7 @@ from lcbhd.detections import Detections
 
 # Okabe and Ito's colour-blind-safe palette, then three of Paul Tol's.
 COLOURS = [
-    *("#E69F00", "#56B4E9", "#009E73", "#CC79A7", "#F0E442", "#D55E00", "#0072B2"),
+    *("#56B4E9", "#E69F00", "#CC79A7", "#009E73", "#F0E442", "#D55E00", "#0072B2"),
     *("#BBBBBB", "#99DDFF", "#BBCC33"),
 ]
 MIN_WIDTH = 640  # smaller pictures are enlarged, so that labels leave their objects visible

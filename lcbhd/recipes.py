@@ -56,7 +56,9 @@ class Recipe:
         require_range(self, epochs=(1, million), batch=(1, 4096), nbs=(0, 4096), lr0=(0, 1))
         require_range(self, imgsz=(64, 4096), seed=(0, 2**31), momentum=(0, 0.9999))
         if self.crop:
-            require_range(self, crop=(64, 4096))
+            # A window two cells wide at the coarsest level is all border. The inner cells of a
+            # whole picture are then new to the network, and fire at random.
+            require_range(self, crop=(min(3 * STRIDE, self.imgsz), 4096))
         if self.imgsz % STRIDE or self.crop % STRIDE:
             raise UserError(f"imgsz and crop must be multiples of {STRIDE}, such as 256 or 640.")
 
@@ -69,7 +71,7 @@ _WINDOWS = Recipe(
 RECIPES = {
     "paper": Recipe(),
     "laptop": replace(_WINDOWS, epochs=30, steps=100, imgsz=352, crop=128, tune_every=5),
-    "scenes": replace(_WINDOWS, epochs=8, steps=40, imgsz=128, crop=64, tune_every=2),
+    "scenes": replace(_WINDOWS, epochs=8, steps=40, batch=8, imgsz=128, crop=96, tune_every=2),
 }
 BDL_GAIN = 0.3  # BDL's gradients are some twenty times CIoU's, whose gain is 7.5
 

@@ -84,6 +84,7 @@ class Trap:
         ("train yolov8n --data {data} --set lr0=fast", "lr0 must be a number"),
         ("train yolov8n --data {data} --epochs 0", "epochs must be from 1"),
         ("train yolov8n --data {data} --imgsz 100", "multiples of 32"),
+        ("train yolov8n --data {data} --set crop=64", "crop must be from 96"),
         ("train yolov8n --data {data} --device tpu", "Choose from: cpu"),
         ("train yolov8n --data {data} --recipe fast", "paper, laptop, scenes"),
         ("train yolov8n --data {data} --resume", "no run of yolov8n-toy"),

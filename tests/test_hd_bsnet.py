@@ -93,7 +93,7 @@ def transcription(w, image, X, top, hdpm, bsmm, pmfm, wiring):
 
 
 @pytest.mark.parametrize("wiring", WIRINGS)
-@pytest.mark.parametrize("parts", product([False, True], repeat=3), ids=str)
+@pytest.mark.parametrize("parts", list(product([False, True], repeat=3)), ids=str)
 def test_block_equals_its_equations(parts, wiring):
     block = HDBSNet(4, 6, *parts, wiring).double()
     for parameter in block.parameters():

@@ -149,7 +149,7 @@ def test_optimiser_and_threads(tmp_path):
     assert len(decay) == len(list(model.parameters())) and torch.get_num_threads() == threads
 
 
-@pytest.mark.parametrize("crop", [0, 64, 128])
+@pytest.mark.parametrize("crop", [0, 96, 128])
 def test_labels_stay_on_their_object_through_augmentation(crop, monkeypatch):
     monkeypatch.setattr("lcbhd.yolo.dataset.ANYWHERE", 0)
     image = np.zeros((200, 512, 3), np.uint8)
@@ -175,13 +175,13 @@ def test_no_label_lies_on_padding():
     boxes = np.array([[x, y, x + 12, y + 12] for x in range(0, 244, 20) for y in range(0, 160, 20)])
     white = np.full((160, 256, 3), 255, np.uint8)
     sample = Sample("a", white, 256, 160, boxes.astype(np.float32), np.zeros(len(boxes), int))
-    plain = {"mosaic": 0.0, "translate": 0.0, "hsv_s": 0.0, "hsv_v": 0.0, "imgsz": 64}
-    recipe = recipes.choose("laptop", "bdl", crop=64, imgsz=256)
+    plain = {"mosaic": 0.0, "translate": 0.0, "hsv_s": 0.0, "hsv_v": 0.0, "imgsz": 96}
+    recipe = recipes.choose("laptop", "bdl", crop=96, imgsz=256)
     dataset = TrainingSet([sample], recipe, get_cfg(overrides=plain), {"names": {0: "a"}})
     random.seed(0)
     for _ in range(40):
         item = dataset[0]
-        x, y = (item["bboxes"][:, :2] * 64).long().T
+        x, y = (item["bboxes"][:, :2] * 96).long().T
         assert len(x) and item["img"][0, y, x].min() == 255
 
 

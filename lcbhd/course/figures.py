@@ -86,7 +86,10 @@ class LiveCurves:
     """Pass one as `lcbhd.train(..., on_epoch=)`: it redraws one figure after every epoch."""
 
     def __init__(self) -> None:
-        self._handle: Any = None
+        # Taking its place now keeps the figure from cutting the progress bar in two.
+        self._handle: Any = display(
+            Markdown("*The curves appear after the first epoch.*"), display_id=True
+        )
 
     def __call__(self, history: list[dict[str, float]]) -> None:
         figure, (left, right) = plt.subplots(1, 2, figsize=(8, 2.7))
@@ -102,7 +105,4 @@ class LiveCurves:
         left.set(ylabel="training loss")
         right.set(ylabel="tuning split (%)", ylim=(0, 103))
         plt.close(figure)
-        if self._handle is None:
-            self._handle = display(figure, display_id=True)
-        else:
-            self._handle.update(figure)
+        self._handle.update(figure)

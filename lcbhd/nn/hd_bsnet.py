@@ -39,7 +39,8 @@ class HDBSNet(nn.Module):
 
     def maps(self, image: Tensor, pyramid: Sequence[Tensor]) -> dict[str, Tensor]:
         """Every stage by name; `focused` is the new P2."""
-        x, maps = pyramid[0], {}
+        x = pyramid[0]
+        maps: dict[str, Tensor] = {}
         if self.hdpm is not None:
             maps |= self.hdpm.maps(image, x)
             x = maps["enhanced"]
