@@ -15,7 +15,7 @@ install: .venv/installed
 
 # mamba-ssm without its CUDA kernels: the tests compare our scan with its reference code.
 .venv/oracle: .venv/installed
-	MAMBA_FORCE_BUILD=TRUE MAMBA_SKIP_CUDA_BUILD=TRUE \
+	$(BIN)/pip show -q mamba-ssm || MAMBA_FORCE_BUILD=TRUE MAMBA_SKIP_CUDA_BUILD=TRUE \
 		$(BIN)/pip install --no-deps --no-build-isolation mamba-ssm==2.3.2.post1
 	touch $@
 

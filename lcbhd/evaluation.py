@@ -1,6 +1,5 @@
 """`lcbhd eval`: score a weights file, or a file of detections, on a dataset."""
 
-import json
 import math
 from collections import defaultdict
 from pathlib import Path
@@ -13,7 +12,7 @@ from lcbhd.data import Dataset, Sample, load
 from lcbhd.data.dataset import image_ids
 from lcbhd.detections import Detections
 from lcbhd.errors import UserError, require_choice
-from lcbhd.files import read_text
+from lcbhd.files import read_json
 from lcbhd.metrics.coco import FIGURES, coco_scores
 
 
@@ -37,7 +36,7 @@ def evaluate(
     split = split or (dataset.reported if weights or dataset.own_splits else "all")
     samples = dataset.split(split)
     if pred is not None:
-        results = _read_results(Path(pred).expanduser(), dataset)
+        results = _read_results(Path(pred).expanduser(), dataset, samples)
         found = [_detections(results[sample]) for sample in samples]
     elif weights is not None:
         found = _run(weights, dataset, samples, device)
@@ -80,16 +79,14 @@ def _run(
     return [Detections(d.boxes[k], d.scores[k], by_name[d.labels[k]]) for d, k in kept]
 
 
-def _read_results(path: Path, dataset: Dataset) -> dict[Sample, list[list[float]]]:
+def _read_results(
+    path: Path, dataset: Dataset, scored: list[Sample]
+) -> dict[Sample, list[list[float]]]:
     """COCO results as rows of (left, top, width, height, score, class index) for each sample."""
-    try:
-        entries = json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        raise UserError(f"{path}, line {error.lineno}: not JSON ({error.msg}).") from None
+    entries = read_json(path)
     if not isinstance(entries, list):
         raise UserError(f"{path} must hold a list of detections, as COCO results do.")
-    by_name = {sample.name: sample for sample in dataset.samples}
-    by_id = dict(zip(image_ids(list(by_name)), dataset.samples, strict=True))
+    pictures = _ways_to_name(dataset, scored)
     labels = {class_id: index for index, class_id in enumerate(dataset.class_ids)}
     rows = defaultdict(list)
     for number, entry in enumerate(entries, 1):
@@ -98,23 +95,41 @@ def _read_results(path: Path, dataset: Dataset) -> dict[Sample, list[list[float]
             if len(row) != 5 or not all(map(math.isfinite, row)) or min(row[2:4]) < 0:
                 raise ValueError
             image, label = entry.get("file_name") or entry["image_id"], entry["category_id"]
-            # `predict` names a picture by its path below the folder it was given.
-            sample = by_id.get(image) or by_name.get(image) or by_name.get(Path(str(image)).name)
-            index = labels.get(label)
+            matches, index = pictures.get(image, []), labels.get(label)
         except (KeyError, TypeError, ValueError):
             raise UserError(
                 f"{path}, detection {number}: expected image_id or file_name, category_id, "
                 "bbox [left, top, width, height] and score."
             ) from None
-        if sample is None:
-            raise UserError(f"{path}, detection {number}: {dataset.name} has no image {image!r}.")
+        if len(matches) != 1:
+            found = "several images" if matches else "no image"
+            raise UserError(f"{path}, detection {number}: {dataset.name} has {found} {image!r}.")
         if index is None:
             raise UserError(
                 f"{path}, detection {number}: category_id {label!r} is not one of "
                 f"{dataset.class_ids[0]} to {dataset.class_ids[-1]}."
             )
-        rows[sample].append([*row, index])
+        rows[matches[0]].append([*row, index])
     return rows
+
+
+def _ways_to_name(dataset: Dataset, scored: list[Sample]) -> dict[int | str, list[Sample]]:
+    """Images by COCO id, and by each ending of their path, which is how `predict` names them.
+
+    Where splits share a file name, it means the image in the split being scored.
+    """
+    ids = image_ids([sample.name for sample in dataset.samples])
+    inside: dict[int | str, list[Sample]] = defaultdict(list)
+    outside: dict[int | str, list[Sample]] = defaultdict(list)
+    wanted = set(scored)
+    for image_id, sample in zip(ids, dataset.samples, strict=True):
+        source = sample.source if isinstance(sample.source, Path) else Path(sample.name)
+        parts = source.absolute().parts
+        index = inside if sample in wanted else outside
+        index[image_id].append(sample)
+        for start in range(len(parts)):
+            index[Path(*parts[start:]).as_posix()].append(sample)
+    return {key: samples[:1] for key, samples in outside.items()} | inside
 
 
 def _detections(rows: list[list[float]]) -> Detections:

@@ -3,6 +3,7 @@
 import json
 import os
 from pathlib import Path
+from typing import Any
 
 from lcbhd.errors import UserError
 
@@ -31,6 +32,13 @@ def write_atomically(path: Path, content: bytes | memoryview) -> None:
 
 def write_json(path: Path, value: object, indent: int | None = 2) -> None:
     write_atomically(path, (json.dumps(value, indent=indent, ensure_ascii=False) + "\n").encode())
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise UserError(f"{path}, line {error.lineno}: not JSON ({error.msg}).") from None
 
 
 def read_text(path: Path) -> str:

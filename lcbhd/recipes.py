@@ -71,7 +71,7 @@ _WINDOWS = Recipe(
 RECIPES = {
     "paper": Recipe(),
     "laptop": replace(_WINDOWS, epochs=30, steps=100, imgsz=352, crop=128, tune_every=5),
-    "scenes": replace(_WINDOWS, epochs=8, steps=40, batch=8, imgsz=128, crop=96, tune_every=2),
+    "scenes": replace(_WINDOWS, epochs=8, steps=35, batch=8, imgsz=128, crop=128, tune_every=2),
 }
 BDL_GAIN = 0.3  # BDL's gradients are some twenty times CIoU's, whose gain is 7.5
 

@@ -1,6 +1,5 @@
 """A run's folder: claimed once, held by one process, and never overwritten."""
 
-import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from lcbhd import weights
 from lcbhd.errors import UserError
-from lcbhd.files import read_text
+from lcbhd.files import read_json
 
 ROOT = Path("runs")
 
@@ -42,12 +41,12 @@ class Run:
     @property
     def plan(self) -> dict[str, Any]:
         """Model, switches, recipe and the names in each split."""
-        return json.loads(read_text(self.plan_file))
+        return read_json(self.plan_file)
 
     @property
     def metrics(self) -> dict[str, Any]:
         """Scores on the reported split, and a `history` row for each epoch."""
-        return json.loads(read_text(self.metrics_file))
+        return read_json(self.metrics_file)
 
     @contextmanager
     def held(self) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 import re
 import time
+import zlib
 from collections.abc import Callable
 from dataclasses import asdict, fields, replace
 from pathlib import Path
@@ -101,6 +102,9 @@ def _plan(
         "recipe_name": recipe,
         "recipe": asdict(recipes.choose(recipe, switches.box_loss, dataset.overhead, **changes)),
         "classes": dataset.classes,
+        "labels": zlib.crc32(
+            b"".join(s.boxes.tobytes() + s.labels.tobytes() for s in dataset.samples)
+        ),
         "splits": {key: [s.name for s in part] for key, part in dataset.splits.items()},
     }
     if stored:

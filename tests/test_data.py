@@ -212,3 +212,30 @@ def test_real_sirst(real_data):
     dataset = load(real_data / "sirst")
     assert {k: len(v) for k, v in dataset.splits.items()} == {"train": 256, "tune": 85, "test": 86}
     assert sum(len(s.boxes) for s in dataset.samples) == 533 and dataset.reported == "test"
+
+
+def test_a_linked_validation_folder_is_held_out(folder, yolo_folder):
+    for kind in ("images", "labels"):
+        (folder / kind / "Validation").symlink_to(yolo_folder / kind)
+    (folder / "images/loop").symlink_to(folder / "images")
+    assert [len(part) for part in load(folder).splits.values()] == [18, 2, 20]
+
+
+def test_a_test_set_stays_held_out_when_val_repeats_train(folder):
+    (folder / "test.txt").write_text("images/0001.png")
+    (folder / "data.yaml").write_text("train: images\nval: images\ntest: test.txt\n")
+    dataset = load(folder)
+    assert names(dataset)[dataset.reported] == ["0001.png"]
+    assert "0001.png" not in names(dataset)["train"]
+
+
+@pytest.mark.parametrize("entry, problems", [("~", 0), ("../test/images", 1)])
+def test_an_absent_test_set_does_not_stop_training(folder, entry, problems):
+    (folder / "data.yaml").write_text(f"train: images\nval: images\ntest: {entry}\n")
+    assert len(load(folder).problems) == problems
+
+
+@pytest.mark.parametrize("values, grey", [([np.nan, 1, 2, 6], [0, 0, 51, 255]), ([7, 7], [0, 0])])
+def test_float_pictures_with_gaps_or_no_contrast(tmp_path, values, grey):
+    Image.fromarray(np.array([values], np.float32)).save(tmp_path / "a.tif")
+    assert read_image(tmp_path / "a.tif")[0, :, 0].tolist() == grey

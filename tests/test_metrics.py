@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -98,6 +99,7 @@ def test_truth_scores_100_and_nothing_scores_0(yolo_folder, tmp_path):
     [
         ({"category_id": 3}, "category_id 3 is not one of 0 to 2"),
         ({"file_name": "other.png"}, "no image 'other.png'"),
+        ({"file_name": "negatives/0001.png"}, "no image 'negatives/0001.png'"),
         ({"bbox": [1, 2, 3]}, "expected image_id"),
         ({"score": None}, "expected image_id"),
     ],
@@ -129,3 +131,12 @@ def test_a_true_box_is_matched_once_and_by_class():
     )
     assert centre_form(boxes)[1].tolist() == [6, 5, 10, 10]
     assert squared_errors([Sample("", None, 20, 20, box, np.array([0]))], [found]).tolist() == [4]
+
+
+def test_a_file_name_that_splits_share_means_the_scored_one(yolo_folder, tmp_path):
+    for split in ("train", "val"):
+        shutil.copytree(yolo_folder, tmp_path / "both" / split)
+    rows = truth_as_results(load(yolo_folder))
+    assert score(tmp_path / "both", rows, tmp_path)["AP"] == 100
+    with pytest.raises(UserError, match="several images '0001.png'"):
+        score(tmp_path / "both", rows, tmp_path, split="all")

@@ -208,3 +208,14 @@ def test_a_two_pixel_object_keeps_its_label():
     args = get_cfg(overrides={"mosaic": 0.0, "imgsz": 64})
     dataset = TrainingSet([sample], recipes.Recipe(imgsz=64), args, {"names": {0: "a"}})
     assert [len(dataset[0]["bboxes"]) for _ in range(20)] == [1] * 20
+
+
+def test_resume_refuses_other_labels_and_a_damaged_checkpoint(run, yolo_folder, tmp_path):
+    shutil.copy(run.plan_file, tmp_path)
+    relabelled = lcbhd.data.load(yolo_folder)
+    relabelled.samples[0].boxes += 1
+    with pytest.raises(UserError, match="other values for labels"):
+        lcbhd.train("lcb-net-n", relabelled, tmp_path, resume=True)
+    (tmp_path / "checkpoint.pt").write_bytes(b"PK\x03\x04")
+    with pytest.raises(UserError, match="checkpoint.pt is damaged"):
+        lcbhd.train("lcb-net-n", yolo_folder, tmp_path, resume=True)

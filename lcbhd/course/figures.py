@@ -85,7 +85,8 @@ def show_boxes(
 class LiveCurves:
     """Pass one as `lcbhd.train(..., on_epoch=)`: it redraws one figure after every epoch."""
 
-    def __init__(self) -> None:
+    def __init__(self, title: str = "") -> None:
+        self.title = title
         # Taking its place now keeps the figure from cutting the progress bar in two.
         self._handle: Any = display(
             Markdown("*The curves appear after the first epoch.*"), display_id=True
@@ -102,7 +103,7 @@ class LiveCurves:
             ax.set(xlabel="epoch", xlim=(0, len(history) + 1))
             ax.locator_params(axis="x", integer=True)
             ax.legend()
-        left.set(ylabel="training loss")
+        left.set(ylabel="training loss", title=self.title)
         right.set(ylabel="tuning split (%)", ylim=(0, 103))
         plt.close(figure)
         self._handle.update(figure)

@@ -1,5 +1,6 @@
 """Picture files. Sizes, pixels and labels all refer to the picture the right way up."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,12 +17,16 @@ GREY = 114  # what a network sees beyond a picture's edge
 
 def find_files(folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
     """Files in a folder and below it, in order, without hidden ones such as macOS's `._*`."""
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in suffixes
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    )
+    found, seen = [], set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        real = os.path.realpath(parent)
+        if real in seen:  # a link back to where we have been
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if name[0] != ".")
+        found += [Path(parent, n) for n in files if n[0] != "." and n.lower().endswith(suffixes)]
+    return sorted(found)
 
 
 @contextmanager
@@ -49,7 +54,8 @@ def read_image(path: Path) -> np.ndarray:
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith(("I", "F")):
             # Pillow would clip deep grey pictures to white. Sensors seldom fill their range.
-            grey = cv2.normalize(np.asarray(image, np.float32), None, 0, 255, cv2.NORM_MINMAX)
+            deep = np.ma.masked_invalid(np.asarray(image, np.float32))  # NaN marks missing pixels
+            grey = np.ma.filled(255 * (deep - deep.min()) / np.ma.ptp(deep), 0)
             image = Image.fromarray(grey.round().astype(np.uint8))
         return np.array(image.convert("RGB"))
 

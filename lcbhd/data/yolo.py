@@ -17,7 +17,11 @@ from lcbhd.files import read_text
 
 LAYOUT = "YOLO (a YAML file, 'images' beside 'labels', or such pairs in 'train' and 'val')"
 MAX_CLASSES = 10_000
-_SPLIT_FOLDERS = {"train": "train", "val": "val", "valid": "val", "test": "test"}
+_SPLIT_FOLDERS = {"train": "train", "val": "val", "test": "test"} | {
+    "valid": "val",
+    "validation": "val",
+    "testing": "test",
+}
 _YAML = (".yaml", ".yml")
 
 
@@ -33,29 +37,32 @@ def read(path: Path) -> Dataset:
     configs = [path] if path.is_file() else _yaml_files(path)
     if len(configs) > 1:
         raise UserError(f"{path} has several YAML files. Name one: {', '.join(map(str, configs))}.")
-    pictures, names = _from_yaml(configs[0]) if configs else _from_folders(path)
+    problems: list[str] = []
+    pictures, names = _from_yaml(configs[0], problems) if configs else _from_folders(path)
     files = sorted({file for part in pictures.values() for file in part})
     if not files:
         raise UserError(f"{path} holds no pictures.")
-    problems: list[str] = []
     samples = _read_samples(files, range(len(names) if names else MAX_CLASSES), problems)
     if not any(len(sample.labels) for sample in samples.values()):
         raise UserError(f"{path} has no boxes. Expected a 'labels' folder beside 'images'.")
     names = names or [str(i) for i in range(1 + max(_largest(s) for s in samples.values()))]
 
-    held_out = {key: pictures[key] for key in ("val", "test") if pictures.get(key)}
-    scored = {file for part in held_out.values() for file in part}
-    # A picture that is scored is never trained on, even if the YAML lists it twice.
-    train = [samples[file] for file in pictures.get("train", []) if file not in scored]
-    if own_splits := bool(train and held_out):
-        splits = fixed_splits(train, hold_out=False)
-        splits |= {key: [samples[file] for file in part] for key, part in held_out.items()}
-    else:
-        splits = fixed_splits(list(samples.values()))
+    splits, own_splits = _split({key: [samples[f] for f in part] for key, part in pictures.items()})
     return Dataset(
         path.resolve().stem, "yolo", names, list(range(len(names))), list(samples.values()), splits,
         own_splits=own_splits, problems=problems,
     )  # fmt: skip
+
+
+def _split(listed: dict[str, list[Sample]]) -> tuple[dict[str, list[Sample]], bool]:
+    """The splits, and whether the dataset chose them. A scored picture is never trained on."""
+    held_out = {key: listed[key] for key in ("val", "test") if listed.get(key)}
+    # Such as COCO128's val, which is its training set, or a folder that has nothing but val.
+    pool = listed.get("train") or next(iter(held_out.values()))
+    held_out = {key: part for key, part in held_out.items() if not set(pool) <= set(part)}
+    scored = {sample for part in held_out.values() for sample in part}
+    rest = [sample for sample in dict.fromkeys(pool) if sample not in scored]
+    return fixed_splits(rest, hold_out=not held_out) | held_out, bool(held_out)
 
 
 def _largest(sample: Sample) -> int:
@@ -84,7 +91,7 @@ def _from_folders(root: Path) -> tuple[dict[str, list[Path]], list[str] | None]:
     return pictures, None
 
 
-def _from_yaml(file: Path) -> tuple[dict[str, list[Path]], list[str] | None]:
+def _from_yaml(file: Path, problems: list[str]) -> tuple[dict[str, list[Path]], list[str] | None]:
     """A `download:` entry, which Ultralytics would run, is ignored."""
     try:
         # BaseLoader keeps text as text: a class called "no" or "007" stays so.
@@ -112,8 +119,16 @@ def _from_yaml(file: Path) -> tuple[dict[str, list[Path]], list[str] | None]:
         lines = filter(None, map(str.strip, read_text(place).replace("\\", "/").splitlines()))
         return [Path(os.path.normpath(place.parent / line)) for line in lines]
 
-    listed = (key for key in ("train", "val", "test") if config.get(key, "") not in ("", "null"))
-    return {key: pictures(config[key]) for key in listed}, names
+    listed = {}
+    for key in ("train", "val", "test"):
+        try:
+            if str(config.get(key, "")).lower() not in ("", "null", "~"):
+                listed[key] = pictures(config[key])
+        except UserError as error:
+            if key != "test" or "val" not in listed:
+                raise
+            problems.append(str(error).rstrip("."))  # exports often name a test set they lack
+    return listed, names
 
 
 def _read_samples(pictures: list[Path], ids: range, problems: list[str]) -> dict[Path, Sample]:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import torch
@@ -132,7 +133,11 @@ class Trainer(DetectionTrainer):
     def resume_training(self, _: None) -> None:
         if not self.checkpoint.exists():
             return
-        state = torch.load(self.checkpoint, map_location=self.device, weights_only=True)
+        try:
+            state = torch.load(self.checkpoint, map_location=self.device, weights_only=True)
+        except (RuntimeError, EOFError, OSError, UnpicklingError):
+            advice = "Copy it again, or remove it to start the run afresh."
+            raise UserError(f"{self.checkpoint} is damaged. {advice}") from None
         for name, part in self._parts().items():
             part.load_state_dict(state[name])
         self.ema.updates, self.history = state["updates"], state["history"]
