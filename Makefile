@@ -32,7 +32,7 @@ test: lint .venv/oracle
 	$(PAIR) LCBHD_QUICK=1 $(NBVAL)
 
 test-full: test
-	$(PAIR) $(BIN)/pytest -m slow
+	$(PAIR) $(BIN)/pytest -m slow --dist worksteal
 	$(PAIR) $(NBVAL)
 
 # Rerun every lesson at its real scale, and store its outputs.

@@ -37,7 +37,7 @@ def clone(scratch):
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_pip_install_trains_and_hands_out_the_course(source, scratch, clone):
-    url = f"git+{clone.as_uri()}"
+    url = f"git+file://localhost{clone}"  # older pips insist on a host
     if source == "wheel":
         call(sys.executable, "-m", "build", "--outdir", scratch, clone, cwd=scratch)
         (wheel,) = scratch.glob("*.whl")
@@ -49,8 +49,8 @@ def test_pip_install_trains_and_hands_out_the_course(source, scratch, clone):
     )
     shutil.rmtree(clone)
     lcbhd = scratch / "env/bin/lcbhd"
-    call(lcbhd, "train", "lcb-net-n", "--data", "scenes", "--epochs", 3, cwd=scratch)
-    assert json.loads((scratch / "runs/lcb-net-n-scenes/metrics.json").read_text())["AP50"] > 20
+    call(lcbhd, "train", "lcb-net-n", "--data", "scenes", cwd=scratch)
+    assert json.loads((scratch / "runs/lcb-net-n-scenes/metrics.json").read_text())["AP50"] >= 60
     call(lcbhd, "lab", "--copy-only", cwd=scratch)
     assert sorted(path.name for path in (scratch / "lessons").glob("*.ipynb")) == LESSONS
     call(scratch / "env/bin/jupyter-lab", "--version", cwd=scratch)
