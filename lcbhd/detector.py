@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from lcbhd import devices, progress, weights, yolo
+from lcbhd import devices, models, progress, weights
 from lcbhd.data import Sample
 from lcbhd.detections import Detections
 from lcbhd.errors import UserError
@@ -23,13 +23,13 @@ class Detector:
     @classmethod
     def load(cls, path: str | Path, device: str | None = None) -> "Detector":
         card, tensors = weights.read(path)
-        model = yolo.build_model(card.model, len(card.classes), **card.switches)
+        framework = models.framework(card.model)
+        model = framework.build_model(card.model, len(card.classes), **card.switches)
         try:
             model.load_state_dict(tensors)
         except RuntimeError:
             raise UserError(f"The tensors in {path} do not fit its model, {card.model}.") from None
-        model.names = dict(enumerate(card.classes))
-        model.eval().fuse(verbose=False)
+        model.freeze(card.classes)
         return cls(model.to(devices.choose(device), memory_format=torch.channels_last), card)
 
     def __call__(self, image: np.ndarray) -> Detections:
@@ -39,7 +39,8 @@ class Detector:
         return next(self.stream([image]))
 
     def stream(self, images: Iterable[np.ndarray]) -> Iterator[Detections]:
-        for found in yolo.detect(self.model, images, self.card.imgsz):
+        framework = models.framework(self.card.model)
+        for found in framework.detect(self.model, images, self.card.imgsz):
             if found.covariance is not None:
                 found.covariance *= self.card.covariance_scale or 1.0
             yield found

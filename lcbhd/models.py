@@ -1,6 +1,8 @@
 """The models on offer, and their switches. Nothing here loads a framework."""
 
 from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
 
 from lcbhd.errors import UserError, require_choice
 from lcbhd.losses import OVERLAP_LOSSES
@@ -53,3 +55,9 @@ def resolve(name: str, switches: dict[str, object]) -> tuple[str, Switches]:
     if (chosen.hdpm or chosen.bsmm or chosen.pmfm) and not base.endswith("-p2"):
         raise UserError(f"hdpm, bsmm and pmfm need a stride-4 level, such as {base}-p2 has.")
     return base, chosen
+
+
+def framework(name: str) -> Any:
+    """The subpackage that builds, trains and runs this model."""
+    require_choice("model", name, MODELS)
+    return import_module("lcbhd.yolo")

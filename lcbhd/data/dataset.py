@@ -11,6 +11,10 @@ from lcbhd.data.images import read_image
 from lcbhd.errors import UserError, require_choice
 
 
+def _no_boxes() -> np.ndarray:
+    return np.zeros((0, 4), np.float32)
+
+
 @dataclass(eq=False)
 class Sample:
     """One picture and its objects."""
@@ -21,6 +25,12 @@ class Sample:
     height: int
     boxes: np.ndarray  # (objects, 4): left, top, right, bottom, in pixels
     labels: np.ndarray  # (objects,): indices into the dataset's classes
+    # Places where nothing is to be learnt, and no detection is a mistake.
+    ignored: np.ndarray = field(default_factory=_no_boxes)  # for every class
+    crowds: np.ndarray = field(default_factory=_no_boxes)  # each for one class
+    crowd_labels: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    areas: np.ndarray | None = None  # of each object, where its label gives one, as COCO's do
+    id: int | None = None  # where its label file gives one
 
     def image(self) -> np.ndarray:
         """(height, width, 3) RGB bytes."""
@@ -38,6 +48,7 @@ class Dataset:
     own_splits: bool = False  # whether its makers chose what is held out
     overhead: bool = False  # seen from above, so that no side is up
     problems: list[str] = field(default_factory=list)  # what was left out, with file and line
+    protocol: str = "coco"  # how its makers score it
 
     @property
     def reported(self) -> str:

@@ -58,6 +58,11 @@ class Model(DetectionModel):
             box[-1].bias.copy_(-0.6 * torch.arange(head.reg_max).repeat(4))
             score[-1].bias.fill_(-5.3)
 
+    def freeze(self, classes: list[str]) -> None:
+        """For prediction only, from now on."""
+        self.names = dict(enumerate(classes))
+        self.eval().fuse(verbose=False)
+
     def class_tensors(self) -> set[str]:
         """The state dict's keys whose rows stand for particular classes."""
         head = len(self.model) - 1
