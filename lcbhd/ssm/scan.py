@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from lcbhd.errors import UserError, require_choice
-from lcbhd.ssm import mamba_cuda
+from lcbhd.ssm import mamba_cuda, operator
 
 # Each module has a `scan` with the signature of `reference.scan`.
-_MODULES = {"reference": "reference", "torch": "parallel", "cpu": "cpu", "mamba_ssm": "mamba_cuda"}
-BACKENDS = ("auto", *_MODULES)
+_MODULES = {"reference": "reference", "torch": "parallel", "mamba_ssm": "mamba_cuda"}
+BACKENDS = ("auto", "reference", "torch", "cpu", "mamba_ssm")
 
 
 def selective_scan(
@@ -50,9 +50,12 @@ def selective_scan(
         B, C = (x.repeat_interleave(groups // x.shape[1], dim=1) for x in (B, C))
     if backend == "auto":
         backend, _ = choose_backend(u.device, u.dtype)
-    scan = import_module(f"lcbhd.ssm.{_MODULES[backend]}").scan
+    arguments = (u, delta, A, B, C, D, z, delta_bias, delta_softplus)
     with torch.autocast(u.device.type, enabled=False):
-        y, last_state = scan(u, delta, A, B, C, D, z, delta_bias, delta_softplus)
+        if backend in operator.KERNELS:
+            y, last_state = operator.scan(backend, *arguments)
+        else:
+            y, last_state = import_module(f"lcbhd.ssm.{_MODULES[backend]}").scan(*arguments)
     return (y.to(u.dtype), last_state) if return_last_state else y.to(u.dtype)
 
 
