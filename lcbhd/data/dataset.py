@@ -1,13 +1,13 @@
 """The one form that every reader gives, and the rules that split it."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from lcbhd.data.images import read_image
+from lcbhd.data.images import GREY, read_image
 from lcbhd.errors import UserError, require_choice
 
 
@@ -21,7 +21,7 @@ class Sample:
 
     name: str  # unique in its dataset; the file's name, where there is a file
     source: Path | np.ndarray = field(repr=False)
-    width: int
+    width: int  # 0 if there is no picture, and the labels do not say
     height: int
     boxes: np.ndarray  # (objects, 4): left, top, right, bottom, in pixels
     labels: np.ndarray  # (objects,): indices into the dataset's classes
@@ -30,11 +30,29 @@ class Sample:
     crowds: np.ndarray = field(default_factory=_no_boxes)  # each for one class
     crowd_labels: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     areas: np.ndarray | None = None  # of each object, where its label gives one, as COCO's do
-    id: int | None = None  # where its label file gives one
+    id: int | str | None = None  # where its label file gives one
 
     def image(self) -> np.ndarray:
         """(height, width, 3) RGB bytes."""
         return read_image(self.source) if isinstance(self.source, Path) else self.source
+
+    def training_image(self) -> np.ndarray:
+        """With ignored regions and crowds painted out, so that none is learnt as background."""
+        image, regions = self.image(), np.vstack([self.ignored, self.crowds])
+        if not len(regions):
+            return image
+        painted = image.copy()
+        for window in _windows(regions):
+            painted[window] = GREY
+        for window in _windows(self.boxes):
+            painted[window] = image[window]
+        return painted
+
+
+def _windows(boxes: np.ndarray) -> list[tuple[slice, slice]]:
+    """The rows and columns that each box touches."""
+    corners = np.hstack([np.floor(boxes[:, :2]), np.ceil(boxes[:, 2:])]).clip(0).astype(int)
+    return [np.s_[top:bottom, left:right] for left, top, right, bottom in corners]
 
 
 @dataclass(eq=False, repr=False)
@@ -49,6 +67,8 @@ class Dataset:
     overhead: bool = False  # seen from above, so that no side is up
     problems: list[str] = field(default_factory=list)  # what was left out, with file and line
     protocol: str = "coco"  # how its makers score it
+    suspects: list[str] = field(default_factory=list)  # what looks wrong but was kept, likewise
+    others: int = 0  # labelled objects of no class, such as VisDrone's "others"
 
     @property
     def reported(self) -> str:
@@ -74,16 +94,23 @@ def image_ids(names: Sequence[str]) -> list[int]:
     return numbers if len(set(numbers)) == len(names) else list(range(1, len(names) + 1))
 
 
-def fixed_splits(samples: list[Sample], hold_out: bool = True) -> dict[str, list[Sample]]:
+def fixed_splits(
+    samples: list[Sample], hold_out: bool = True, group: Callable[[str], str] | None = None
+) -> dict[str, list[Sample]]:
     """Numbers that divide by 5 go to `val` (if `hold_out`), and those ending in 3 to `tune`.
 
     An image's number is its name, or a checksum of it, so adding images moves no other image.
     Only a set so small that this leaves a split empty is numbered by position instead.
+    `group` turns a name into the one that it shares with images that must stay together.
     """
     stems = [Path(sample.name).stem for sample in samples]
+    by_place = list(range(1, len(samples) + 1))
+    if group:
+        stems, places = [group(stem) for stem in stems], dict[str, int]()
+        by_place = [places.setdefault(stem, len(places) + 1) for stem in stems]
     by_name = [int(stem) if stem.isdecimal() else zlib.crc32(stem.encode()) for stem in stems]
     names = ("train", "tune", "val") if hold_out else ("train", "tune")
-    for numbers in (by_name, range(1, len(samples) + 1)):
+    for numbers in (by_name, by_place):
         splits: dict[str, list[Sample]] = {name: [] for name in names}
         for sample, n in zip(samples, numbers, strict=True):
             name = "val" if hold_out and n % 5 == 0 else "tune" if n % 10 == 3 else "train"

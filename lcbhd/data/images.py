@@ -1,18 +1,26 @@
 """Picture files. Sizes, pixels and labels all refer to the picture the right way up."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 
 from lcbhd.errors import UserError
 
-SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+SUFFIXES = (".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff")
+SUFFIXES += (".webp",)
 GREY = 114  # what a network sees beyond a picture's edge
+MAX_PIXELS = 500_000_000
+Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is below a satellite's pictures
+_STRIP = 2**20  # pixels converted at a time
+# By rotation tag, the steps along the upright x and y in which the file holds its pixels.
+# From 5 on, its rows are the upright columns.
+_STEPS = dict(enumerate([(1, 1), (-1, 1), (-1, -1), (1, -1)] * 2, 1))
 
 
 def find_files(folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
@@ -25,39 +33,75 @@ def find_files(folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]
             continue
         seen.add(real)
         folders[:] = sorted(name for name in folders if name[0] != ".")
-        found += [Path(parent, n) for n in files if n[0] != "." and n.lower().endswith(suffixes)]
-    return sorted(found)
+        above = Path(parent)
+        found += [above / n for n in files if n[0] != "." and n.lower().endswith(suffixes)]
+    return sorted(found, key=lambda file: os.path.normcase(file).split(os.sep))  # noqa: PTH206
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(path: Path) -> Iterator[tuple[Image.Image, int]]:
+    """The picture, not yet decoded, and the rotation tag that remains to be applied."""
     try:
         with path.open("rb") as file:
-            yield Image.open(file)
+            with warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning):
+                image = Image.open(file)
+            # PNG's own getexif decodes the pixels. Pillow turns a TIFF itself.
+            tag = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+            yield image, tag if tag in _STEPS and image.format != "TIFF" else 1
+    except FileNotFoundError:
+        raise UserError(f"The picture {path} is missing. Put it there.") from None
     # Once Ultralytics is loaded, a file that Pillow rejects makes it import a HEIF plug-in.
     except (Image.UnidentifiedImageError, ModuleNotFoundError):
-        raise UserError(f"Cannot read {path}: it is not a picture. Replace or remove it.") from None
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise UserError(
+            f"Cannot read {path}: it is not a picture of a kind that Pillow opens. "
+            "Save it as PNG or JPEG, or remove it."
+        ) from None
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise UserError(f"{path} has over {MAX_PIXELS // 10**6} megapixels. Cut it up.") from None
+    except (OSError, SyntaxError, ValueError) as error:
         raise UserError(f"Cannot read the picture {path}: {error}") from None
 
 
+def header(path: Path) -> tuple[tuple[int, int], int]:
+    """The upright (width, height), and the rotation tag. Decodes nothing."""
+    with _opened(path) as (image, tag):
+        return (image.height, image.width) if tag > 4 else image.size, tag
+
+
 def image_size(path: Path) -> tuple[int, int]:
-    """(width, height), from the file's header."""
-    with _opened(path) as image:
-        on_its_side = image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
-        return (image.height, image.width) if on_its_side else image.size
+    return header(path)[0]
+
+
+def turn_boxes(boxes: np.ndarray, size: tuple[int, int], tag: int) -> np.ndarray:
+    """From the pixels as the file holds them to the upright picture, which has this size."""
+    corners = boxes.reshape(-1, 2, 2)[..., :: -1 if tag > 4 else 1]
+    return np.where(np.less(_STEPS[tag], 0), size - corners[:, ::-1], corners).reshape(-1, 4)
 
 
 def read_image(path: Path) -> np.ndarray:
-    """(height, width, 3) RGB bytes."""
-    with _opened(path) as image:
-        ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith(("I", "F")):
-            # Pillow would clip deep grey pictures to white. Sensors seldom fill their range.
-            deep = np.ma.masked_invalid(np.asarray(image, np.float32))  # NaN marks missing pixels
-            grey = np.ma.filled(255 * (deep - deep.min()) / np.ma.ptp(deep), 0)
-            image = Image.fromarray(grey.round().astype(np.uint8))
-        return np.array(image.convert("RGB"))
+    """(height, width, 3) RGB bytes. Converting by strips holds two copies at most, not four."""
+    with _opened(path) as (image, tag):
+        image.load()
+        (width, height), (step_x, step_y) = image.size, _STEPS[tag]
+        upright = np.empty((width, height, 3) if tag > 4 else (height, width, 3), np.uint8)
+        stored = upright[::step_y, ::step_x].swapaxes(0, int(tag > 4))
+        rows = max(_STRIP // width, 1)
+        strips = [(0, top, width, min(top + rows, height)) for top in range(0, height, rows)]
+
+        def deep(strip: tuple[int, int, int, int]) -> np.ndarray:  # NaN marks missing pixels
+            return np.ma.masked_invalid(np.asarray(image.crop(strip), np.float32))
+
+        # Pillow would clip deep grey pictures to white. Sensors seldom fill their range.
+        if is_deep := image.mode.startswith(("I", "F")):
+            ends = [(v.min(), v.max()) for v in map(deep, strips) if np.ma.count(v)] or [(0, 0)]
+            low, span = np.min(ends), np.ptp(ends) or 1
+        for strip in strips:
+            if is_deep:
+                pixels = np.ma.filled(255 * (deep(strip) - low) / span, 0).round()[..., None]
+            else:
+                pixels = np.asarray(image.crop(strip).convert("RGB"))
+            stored[strip[1] : strip[3]] = pixels
+        return upright
 
 
 def resize(image: np.ndarray, long_side: int) -> np.ndarray:

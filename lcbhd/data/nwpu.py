@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
-from lcbhd.data.dataset import Dataset, fixed_splits
-from lcbhd.data.images import find_files, image_size
-from lcbhd.data.labels import child, class_index, make_sample, number_lines
+from lcbhd.data.dataset import Dataset
+from lcbhd.data.folders import child
+from lcbhd.data.images import find_files
+from lcbhd.data.labels import Labels, Reading, class_indices, number_table
 from lcbhd.errors import UserError
+from lcbhd.files import read_text
 
 LAYOUT = "NWPU VHR-10 ('positive image set' and 'ground truth' folders)"
 CLASSES = [
@@ -30,18 +32,13 @@ def recognises(path: Path) -> bool:
 def read(folder: Path) -> Dataset:
     """The labelled images. 'negative image set' is no part of the benchmark, and is not read."""
     truth = {file.stem: file for file in find_files(child(folder, "ground truth"), (".txt",))}
-    samples = []
-    problems: list[str] = []
+    reading, parts = Reading(), []
     for picture in find_files(child(folder, "positive image set")):
-        if picture.stem not in truth:
+        if (file := truth.pop(picture.stem, None)) is None:
             raise UserError(f"{picture} has no label file 'ground truth/{picture.stem}.txt'.")
-        lines = number_lines(truth.pop(picture.stem), "(x1,y1),(x2,y2),class")
-        rows = [(at, class_index(at, c, IDS), (x, y, x2, y2)) for at, (x, y, x2, y2, c) in lines]
-        samples.append(make_sample(picture.name, picture, image_size(picture), rows, problems))
-    if not samples:
-        raise UserError(f"{child(folder, 'positive image set')} holds no pictures.")
-    problems += [f"{file}: there is no picture of this name" for file in truth.values()]
-    return Dataset(
-        "NWPU VHR-10", "nwpu", CLASSES, list(IDS), samples, fixed_splits(samples),
-        overhead=True, problems=problems,
-    )  # fmt: skip
+        table, where = number_table(file, read_text(file), "(x1,y1),(x2,y2),class", 5)
+        labels = Labels(table[:, :4], class_indices(table[:, 4], IDS, where), where)
+        parts.append(("train", reading.measured(picture, labels)))
+    reading.problems += [f"{file}: there is no picture of this name" for file in truth.values()]
+    classes = dict(zip(IDS, CLASSES, strict=True))
+    return reading.dataset(folder, "nwpu", classes, parts, "NWPU VHR-10", overhead=True)

@@ -6,10 +6,9 @@ import cv2
 import numpy as np
 
 from lcbhd.data.dataset import Dataset, Sample, fixed_splits
+from lcbhd.data.folders import child, words
 from lcbhd.data.images import find_files, image_size, read_image
-from lcbhd.data.labels import child
 from lcbhd.errors import UserError
-from lcbhd.files import read_text
 
 LAYOUT = "SIRST ('images' beside 'masks')"
 _LISTS = {"train": "train.txt", "tune": "val.txt", "test": "test.txt"}
@@ -41,7 +40,7 @@ def _sample(picture: Path, masks: Path) -> Sample:
 
 
 def _listed(file: Path, samples: dict[str, Sample]) -> list[Sample]:
-    stems = read_text(file).split()
+    stems = words(file)
     if missing := [stem for stem in stems if stem not in samples]:
         raise UserError(f"{file} lists {missing[0]}, but there is no such picture.")
     return [samples[stem] for stem in stems]

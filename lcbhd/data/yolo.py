@@ -1,97 +1,108 @@
-"""YOLO datasets: `images` and `labels` folders, with or without a YAML file."""
+"""YOLO datasets: a text file for each picture, beside it or in `labels`, with or without YAML."""
 
 import os
-from collections import Counter
-from collections.abc import Iterator
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 
-from lcbhd.data.dataset import Dataset, Sample, fixed_splits
-from lcbhd.data.images import find_files, image_size
-from lcbhd.data.labels import Row, child, class_index, make_sample, number_lines
+from lcbhd.data.dataset import Dataset, Sample
+from lcbhd.data.folders import (
+    SPLITS,
+    child,
+    class_names,
+    files_in,
+    is_class_list,
+    subfolders,
+    words,
+)
+from lcbhd.data.images import SUFFIXES, find_files, image_size
+from lcbhd.data.labels import Labels, Reading, class_indices, number_table
 from lcbhd.errors import UserError
 from lcbhd.files import read_text
 
-LAYOUT = "YOLO (a YAML file, 'images' beside 'labels', or such pairs in 'train' and 'val')"
+LAYOUT = "YOLO (a YAML file, 'images' beside 'labels', or a text file beside each picture)"
 MAX_CLASSES = 10_000
-_SPLIT_FOLDERS = {"train": "train", "val": "val", "test": "test"} | {
-    "valid": "val",
-    "validation": "val",
-    "testing": "test",
-}
 _YAML = (".yaml", ".yml")
+_DECIMAL_COMMA = re.compile(r'(?<=[ \t;"]\d),(?=\d)')
+_COCO = """person,bicycle,car,motorcycle,airplane,bus,train,truck,boat,traffic light,fire hydrant
+stop sign,parking meter,bench,bird,cat,dog,horse,sheep,cow,elephant,bear,zebra,giraffe,backpack
+umbrella,handbag,tie,suitcase,frisbee,skis,snowboard,sports ball,kite,baseball bat,baseball glove
+skateboard,surfboard,tennis racket,bottle,wine glass,cup,fork,knife,spoon,bowl,banana,apple
+sandwich,orange,broccoli,carrot,hot dog,pizza,donut,cake,chair,couch,potted plant,bed,dining table
+toilet,tv,laptop,mouse,remote,keyboard,cell phone,microwave,oven,toaster,sink,refrigerator,book
+clock,vase,scissors,teddy bear,hair drier,toothbrush"""
 
 
 def recognises(path: Path) -> bool:
     if path.is_file():
         return path.suffix.lower() in _YAML
-    return bool(_yaml_files(path)) or any(
-        child(folder, "images").is_dir() for folder in (path, child(path, "train"))
-    )
+    if any(re.search(rb"(?m)^\W*train\W", file.read_bytes()) for file in files_in(path, _YAML)):
+        return True
+    tops = _image_folders(path)
+    labels = [child(top.parent, "labels") for top in tops]
+    below = (f for top in labels for f in (top, *subfolders(top)))
+    if any(not is_class_list(file) for folder in below for file in files_in(folder, ".txt")):
+        return True
+    return any(_is_flat(f) for top in tops or [path] for f in (top, *subfolders(top)))
 
 
 def read(path: Path) -> Dataset:
-    configs = [path] if path.is_file() else _yaml_files(path)
+    configs = [path] if path.is_file() else sorted(files_in(path, _YAML))
     if len(configs) > 1:
         raise UserError(f"{path} has several YAML files. Name one: {', '.join(map(str, configs))}.")
-    problems: list[str] = []
-    pictures, names = _from_yaml(configs[0], problems) if configs else _from_folders(path)
+    reading = Reading()
+    pictures, names = _from_yaml(configs[0], reading) if configs else (_from_folders(path), None)
     files = sorted({file for part in pictures.values() for file in part})
     if not files:
         raise UserError(f"{path} holds no pictures.")
-    samples = _read_samples(files, range(len(names) if names else MAX_CLASSES), problems)
-    if not any(len(sample.labels) for sample in samples.values()):
+    root = path.parent if path.is_file() else path
+    names = names or class_names(root, _label_folder(files[0].parent), child(root, "labels"))
+    if not names and root.resolve().name.lower() == "coco128":  # its archive has no class names
+        names = re.split("[,\n]", _COCO)
+    samples = _read_samples(files, range(len(names) if names else MAX_CLASSES), reading)
+    largest = max(int(sample.labels.max(initial=-1)) for sample in samples.values())
+    if largest < 0:
         raise UserError(f"{path} has no boxes. Expected a 'labels' folder beside 'images'.")
-    names = names or [str(i) for i in range(1 + max(_largest(s) for s in samples.values()))]
-
-    splits, own_splits = _split({key: [samples[f] for f in part] for key, part in pictures.items()})
-    return Dataset(
-        path.resolve().stem, "yolo", names, list(range(len(names))), list(samples.values()), splits,
-        own_splits=own_splits, problems=problems,
-    )  # fmt: skip
-
-
-def _split(listed: dict[str, list[Sample]]) -> tuple[dict[str, list[Sample]], bool]:
-    """The splits, and whether the dataset chose them. A scored picture is never trained on."""
-    held_out = {key: listed[key] for key in ("val", "test") if listed.get(key)}
-    # Such as COCO128's val, which is its training set, or a folder that has nothing but val.
-    pool = listed.get("train") or next(iter(held_out.values()))
-    held_out = {key: part for key, part in held_out.items() if not set(pool) <= set(part)}
-    scored = {sample for part in held_out.values() for sample in part}
-    rest = [sample for sample in dict.fromkeys(pool) if sample not in scored]
-    return fixed_splits(rest, hold_out=not held_out) | held_out, bool(held_out)
+    parts = [(split, samples[file]) for split, part in pictures.items() for file in part]
+    classes = dict(enumerate(names or map(str, range(largest + 1))))
+    dataset = reading.dataset(path, "yolo", classes, parts)
+    kept = set(dataset.samples)  # in the order of their paths, which numbers them in results
+    dataset.samples = [sample for sample in samples.values() if sample in kept]
+    return dataset
 
 
-def _largest(sample: Sample) -> int:
-    return int(sample.labels.max(initial=0))
+def _image_folders(root: Path) -> list[Path]:
+    if (images := child(root, "images")).is_dir():
+        return [images]
+    found = [child(folder, "images") for folder in subfolders(root)]
+    return (
+        [f for f in found if f.is_dir()] if child(child(root, "train"), "images").is_dir() else []
+    )
 
 
-def _yaml_files(folder: Path) -> list[Path]:
-    return sorted(f for f in folder.iterdir() if f.suffix.lower() in _YAML and f.name[0] != ".")
+def _is_flat(folder: Path) -> bool:
+    stems = {file.stem for file in files_in(folder, ".txt")}
+    return bool(stems) and any(file.stem in stems for file in files_in(folder, SUFFIXES))
 
 
-def _from_folders(root: Path) -> tuple[dict[str, list[Path]], list[str] | None]:
+def _from_folders(root: Path) -> dict[str, list[Path]]:
     """Splits from folder names, such as images/train2017 or valid/images."""
-    images = child(root, "images")
+    files = [file for top in _image_folders(root) for file in find_files(top)]
+    flat = [] if files else filter(_is_flat, [root, *subfolders(root)])
     pictures: dict[str, list[Path]] = {}
-    for top in [images] if images.is_dir() else [child(d, "images") for d in root.iterdir()]:
-        for file in find_files(top):
-            parts = (part.lower().rstrip("0123456789") for part in file.relative_to(root).parts)
-            split = next((_SPLIT_FOLDERS[p] for p in parts if p in _SPLIT_FOLDERS), "train")
-            pictures.setdefault(split, []).append(file)
-    if (listing := child(root, "classes.txt")).is_file():
-        return pictures, [line.strip() for line in read_text(listing).splitlines() if line.strip()]
-    if root.resolve().name.lower() == "coco128":  # its archive has no class names
-        from torchvision.models.detection import FasterRCNN_ResNet50_FPN_Weights as Coco
-
-        return pictures, [name for name in Coco.COCO_V1.meta["categories"][1:] if name != "N/A"]
-    return pictures, None
+    for file in files or sorted(file for folder in flat for file in files_in(folder, SUFFIXES)):
+        parts = (part.lower().rstrip("0123456789") for part in file.parts[len(root.parts) :])
+        pictures.setdefault(next((SPLITS[p] for p in parts if p in SPLITS), "train"), []).append(
+            file
+        )
+    return pictures
 
 
-def _from_yaml(file: Path, problems: list[str]) -> tuple[dict[str, list[Path]], list[str] | None]:
+def _from_yaml(file: Path, reading: Reading) -> tuple[dict[str, list[Path]], list[str] | None]:
     """A `download:` entry, which Ultralytics would run, is ignored."""
     try:
         # BaseLoader keeps text as text: a class called "no" or "007" stays so.
@@ -116,7 +127,7 @@ def _from_yaml(file: Path, problems: list[str]) -> tuple[dict[str, list[Path]], 
             raise UserError(f"{file} names {entry}, but {places[0]} does not exist.")
         if place.is_dir():
             return find_files(Path(os.path.normpath(place)))
-        lines = filter(None, map(str.strip, read_text(place).replace("\\", "/").splitlines()))
+        lines = (line.replace("\\", "/") for line in words(place))
         return [Path(os.path.normpath(place.parent / line)) for line in lines]
 
     listed = {}
@@ -124,45 +135,48 @@ def _from_yaml(file: Path, problems: list[str]) -> tuple[dict[str, list[Path]], 
         try:
             if str(config.get(key, "")).lower() not in ("", "null", "~"):
                 listed[key] = pictures(config[key])
-        except UserError as error:
+        except UserError:
             if key != "test" or "val" not in listed:
                 raise
-            problems.append(str(error).rstrip("."))  # exports often name a test set they lack
+            reading.problems.append(f"{file}: its test set is absent")  # as in many exports
     return listed, names
 
 
-def _read_samples(pictures: list[Path], ids: range, problems: list[str]) -> dict[Path, Sample]:
+def _label_folder(folder: Path) -> Path:
+    """For a folder of pictures: its last 'images' becomes 'labels', if there is such a folder."""
+    for above in (folder, *folder.parents):
+        if above.name.lower() == "images" and (labels := child(above.parent, "labels")).is_dir():
+            return labels / folder.relative_to(above)
+    return folder
+
+
+def _read_samples(pictures: list[Path], ids: range, reading: Reading) -> dict[Path, Sample]:
+    unused: set[Path] = set()
+
     @cache
     def label_files(folder: Path) -> dict[str, Path]:
-        """The label files for a folder of pictures: its last 'images' becomes 'labels'."""
-        for above in (folder, *folder.parents):
-            if above.name.lower() == "images":
-                folder = child(above.parent, "labels") / folder.relative_to(above)
-                break
-        files = folder.glob("[!.]*.[tT][xX][tT]")
-        return {file.stem: file for file in files if file.name != "classes.txt"}
+        files = [f for f in files_in(_label_folder(folder), ".txt") if not is_class_list(f)]
+        unused.update(file for file in files if file.stem.lower() not in SPLITS)
+        return {file.stem: file for file in files}
 
-    repeats = Counter(picture.name for picture in pictures)
-    root = os.path.commonpath([picture.absolute().parent for picture in pictures])
-    samples, used = {}, set()
+    samples = {}
     for picture in pictures:
-        size = image_size(picture)
-        labels = label_files(picture.parent).get(picture.stem)  # none: a picture with no objects
-        used.add(labels)
-        rows = _rows(labels, size, ids) if labels else iter(())
-        name = picture.absolute().relative_to(root).as_posix()
-        name = picture.name if repeats[picture.name] == 1 else name
-        samples[picture] = make_sample(name, picture, size, rows, problems)
-    found = {
-        file for folder in {p.parent for p in pictures} for file in label_files(folder).values()
-    }
-    problems += [f"{file}: there is no picture of this name" for file in sorted(found - used)]
+        size, labels = image_size(picture), Labels()  # no file: a picture with no objects
+        if file := label_files(picture.parent).get(picture.stem):
+            labels = _labels(file, size, ids)
+            unused.discard(file)
+        samples[picture] = reading.sample(picture, size, labels)
+    reading.problems += [f"{file}: there is no picture of this name" for file in sorted(unused)]
     return samples
 
 
-def _rows(file: Path, size: tuple[int, int], ids: range) -> Iterator[Row]:
-    for where, (label, x, y, w, h) in number_lines(file, "'class x y width height'"):
-        if max(x, y, w, h) > 1.5:  # rounding overshoots 1 by a little; pixels, by far
-            raise UserError(f"{where}: coordinates must be fractions of the picture, not pixels.")
-        x, w, y, h = x * size[0], w * size[0], y * size[1], h * size[1]
-        yield where, class_index(where, label, ids), (x - w / 2, y - h / 2, x + w / 2, y + h / 2)
+def _labels(file: Path, size: tuple[int, int], ids: range) -> Labels:
+    text = read_text(file)
+    text = text if "." in text else _DECIMAL_COMMA.sub(".", text)  # fractions have no thousands
+    table, where = number_table(file, text, "'class x y width height'", 5)
+    if (pixels := table[:, 1:] > 1.5).any():  # rounding overshoots 1 by a little; pixels, by far
+        place = where(int(pixels.any(1).argmax()))
+        raise UserError(f"{place}: coordinates must be fractions of the picture, not pixels.")
+    centres, halves = table[:, 1:3] * size, table[:, 3:] * size / 2
+    boxes = np.concatenate([centres - halves, centres + halves], axis=1)
+    return Labels(boxes, class_indices(table[:, 0], ids, where), where)

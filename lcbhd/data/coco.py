@@ -1,0 +1,163 @@
+"""COCO's JSON, which AI-TOD uses too: one file, or one for each split, with or without pictures."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lcbhd.data.dataset import Dataset, Sample
+from lcbhd.data.folders import PICTURE_FOLDERS, child, files_in, split_folders, split_of, subfolders
+from lcbhd.data.labels import Labels, Reading
+from lcbhd.errors import UserError
+from lcbhd.files import read_json
+
+LAYOUT = "COCO or AI-TOD (a JSON file, or such files in 'annotations' or in split folders)"
+AI_TOD = {"airplane", "bridge", "storage-tank", "ship", "swimming-pool", "vehicle", "person"}
+AI_TOD |= {"wind-mill"}
+_OPENING = re.compile(rb'\W*\{.*"(info|licenses|images|annotations|categories)"\s*:\s*[\[{]', re.S)
+_FORM = '"images" (id, file_name), "categories" (id, name) and "annotations"'
+
+
+def recognises(path: Path) -> bool:
+    return path.suffix.lower() == ".json" if path.is_file() else bool(_candidates(path))
+
+
+def read(path: Path) -> Dataset:
+    reading, root = Reading(), path
+    if path.is_file():
+        above = path.absolute().parent
+        files, root = {"train": path}, above.parent if "annot" in above.name.lower() else above
+    else:
+        files = _choose(_candidates(path), reading)
+    classes: dict[int, str] = {}
+    parts: list[tuple[str, Sample]] = []
+    for split, file in files.items():
+        content = read_json(file)
+        try:
+            if split == "test" and len(files) > 1 and not content.get("annotations"):
+                reading.problems.append(f"{file}: these test images have no boxes")
+                continue
+            own = dict(sorted((int(c["id"]), str(c["name"])) for c in content["categories"]))
+            if own != (classes := classes or own):
+                first = next(iter(files.values()))
+                raise UserError(f"{file} and {first} differ in their categories. Make them agree.")
+            samples = _samples(file, content, list(classes), _picture_folders(file, root), reading)
+        except UserError:
+            raise
+        except (AttributeError, KeyError, TypeError, ValueError):
+            raise UserError(f"{file} is not a COCO label file: it needs {_FORM}.") from None
+        if split == "trainval":  # it repeats train and val, often from a folder of copies
+            seen = {sample.name for other, sample in parts if other != "test"}
+            samples = [sample for sample in samples if sample.name not in seen]
+        parts += [(split, sample) for sample in samples]
+    # A picture that two files list is one sample, with the labels that it is scored on.
+    same = {sample.source: sample for _, sample in parts if Path(str(sample.source)).is_file()}
+    parts = [(split, same.get(sample.source, sample)) for split, sample in parts]
+    names = re.sub("[-_]", "", " ".join(file.name.lower() for file in files.values()))
+    if "aitod" in names or set(classes.values()) == AI_TOD:
+        name = "AI-TOD-v2" if "aitodv2" in names else "AI-TOD"
+        return reading.dataset(path, "aitod", classes, parts, name, overhead=True, protocol="aitod")
+    return reading.dataset(path, "coco", classes, parts)
+
+
+def _candidates(root: Path) -> list[tuple[str | None, Path]]:
+    """The JSON files that open as COCO's do, each with the split that its name or folder gives."""
+    found = []
+    for split, folder in [(None, root), *split_folders(root)]:
+        for file in [*files_in(folder, ".json"), *files_in(child(folder, "annotations"), ".json")]:
+            with file.open("rb") as stream:
+                if _OPENING.match(stream.read(4096).replace(b"\0", b"")):
+                    found.append((split or split_of(file.stem), file))
+    return sorted(found, key=lambda pair: pair[1])
+
+
+def _choose(found: list[tuple[str | None, Path]], reading: Reading) -> dict[str, Path]:
+    """One file a split. COCO ships captions beside its boxes, and AI-TOD has two editions."""
+    best = [pair for pair in found if pair[1].name.lower().startswith(("instances", "aitodv2"))]
+    chosen = [pair for pair in found if pair[0]] or found
+    chosen = [pair for pair in chosen if pair in best] or chosen
+    files = {}
+    for split in ("train", "val", "test", "trainval"):
+        rivals = [file for own, file in chosen if (own or "train") == split]
+        if len(rivals) > 1:
+            listing = ", ".join(map(str, rivals))
+            raise UserError(
+                f"Several files label the same split. Name one, or keep one: {listing}."
+            )
+        if rivals and not (split == "trainval" and {"train", "val"} <= set(files)):
+            files[split] = rivals[0]
+    unused = (file for own, file in found if (own, file) not in chosen)
+    reading.problems += [f"{file}: other label files come first" for file in unused]
+    return files
+
+
+def _picture_folders(file: Path, root: Path) -> list[Path]:
+    """Where a file's pictures may be. Never in another split's folder: names can repeat there."""
+    own = split_of(file.stem, *reversed(file.absolute().relative_to(root.absolute()).parts[:-1]))
+    shared = {"train", "val", "trainval"} if own == "trainval" else {own, "trainval"}
+
+    def inside(folder: Path) -> list[Path]:
+        named = ((split_of(each.name), each) for each in subfolders(folder))
+        return [
+            each
+            for split, each in named
+            if each.name.lower() in (*PICTURE_FOLDERS, "data")
+            or (split and (not own or split in shared))
+        ]
+
+    folders = [root, *(f for top in inside(root) for f in (top, *inside(top)))]
+    return sorted(folders, key=lambda f: split_of(*f.relative_to(root).parts[::-1]) != own)
+
+
+def _samples(
+    file: Path, content: Any, ids: list[int], folders: list[Path], reading: Reading
+) -> list[Sample]:
+    index, rows = {key: place for place, key in enumerate(ids)}, defaultdict(list)
+    for number, entry in enumerate(content["annotations"], 1):
+        try:
+            x, y, w, h = map(float, entry["bbox"])
+            area, label = entry.get("area") or w * h, index.get(int(entry["category_id"]), -1)
+            row = (x, y, x + w, y + h, label, int(entry.get("iscrowd") or 0), float(area), number)
+            rows[entry["image_id"]].append(row)
+        except (AttributeError, KeyError, TypeError, ValueError):
+            raise UserError(
+                f"{file}, annotation {number}: expected image_id, category_id and "
+                "bbox [left, top, width, height]."
+            ) from None
+        if label < 0:
+            raise UserError(
+                f"{file}, annotation {number}: category_id {entry['category_id']!r} is not in "
+                f"its categories, which run from {min(ids)} to {max(ids)}."
+            )
+    images = sorted(content["images"], key=lambda image: image["id"])
+    if len({image["id"] for image in images}) < len(images):
+        raise UserError(f"{file}: two images have the same id. Give each its own.")
+    samples, missing = [], []
+    for image in images:
+        name = str(image.get("file_name") or image["id"]).replace("\\", "/")
+        places = (f / n for n in dict.fromkeys((name, name.rpartition("/")[2])) for f in folders)
+        if (picture := next(filter(Path.is_file, places), None)) is None:
+            missing.append(picture := folders[0] / name)
+        size = (round(float(image.get("width") or 0)), round(float(image.get("height") or 0)))
+        samples.append(reading.measured(picture, _labels(file, rows.pop(image["id"], []), size)))
+        samples[-1].id = image["id"]
+    if len(missing) < len(images):
+        reading.suspects += [f"{picture}: this picture is missing" for picture in missing]
+    strays = sorted(row[-1] for part in rows.values() for row in part)
+    reading.problems += [f"{file}, annotation {n}: no image has its image_id" for n in strays]
+    return samples
+
+
+def _labels(file: Path, rows: list[Any], size: tuple[int, int]) -> Labels:
+    table = np.array(rows, np.float64).reshape(-1, 8)
+
+    def where(row: int) -> str:
+        return f"{file}, annotation {table[row, 7]:.0f}"
+
+    if not (finite := np.isfinite(table)).all():
+        raise UserError(f"{where(int(finite.all(1).argmin()))}: its numbers must be finite.")
+    return Labels(
+        table[:, :4], table[:, 4].astype(np.int64), where, table[:, 5] != 0, table[:, 6], size
+    )

@@ -1,0 +1,123 @@
+"""Pascal VOC's XML, which DUT Anti-UAV and labelImg use too."""
+
+import re
+from functools import cache
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+
+from lcbhd.data.dataset import Dataset, Sample
+from lcbhd.data.folders import (
+    by_stem,
+    child,
+    class_names,
+    files_in,
+    listed_stems,
+    pictures_of,
+    split_folders,
+    split_of,
+    subfolders,
+)
+from lcbhd.data.labels import Labels, Reading
+from lcbhd.errors import UserError
+
+LAYOUT = "Pascal VOC or DUT Anti-UAV (XML files beside the pictures, or in 'Annotations' or 'xml')"
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+
+
+def recognises(path: Path) -> bool:
+    return bool(_places(path))
+
+
+def read(path: Path) -> Dataset:
+    reading, places = Reading(), _places(path)
+    given = class_names(path, *(folder for _, *pair in places for folder in pair))
+    index = {name: place for place, name in enumerate(given or [])}
+    parts: list[tuple[str, Sample]] = []
+    for split, folder, inner in places:
+        files, pictures = by_stem(inner, (".xml",), inner != folder), pictures_of(folder)
+        lists = listed_stems(child(child(folder, "imagesets"), "main"))
+        complete = any(split.startswith("train") for each in lists.values() for split in each)
+        for stem in sorted({*files, *pictures}):
+            *above, last = stem.split("/")
+            if pictures and stem not in pictures:
+                reading.problems.append(f"{files[stem]}: there is no picture of this name")
+            elif complete and last not in lists:
+                reading.problems.append(f"{files.get(stem) or pictures[stem]}: no split lists it")
+            else:
+                labels = _labels(files[stem], index, bool(given)) if stem in files else Labels()
+                sample = reading.measured(pictures.get(stem) or folder / f"{stem}.jpg", labels)
+                parts += [(each, sample) for each in lists.get(last, [split_of(*above) or split])]
+        absent = sorted(set(lists) - {stem.rpartition("/")[2] for stem in (*files, *pictures)})
+        reading.problems += [f"{folder / stem}: it is listed, but absent" for stem in absent]
+    if parts and not index:
+        raise UserError(f"{path} has no boxes. Expected <object> elements in its XML files.")
+    names = given or sorted(index)
+    order = np.argsort([index[name] for name in names])  # from the order met to that of `names`
+    for sample in {sample for _, sample in parts}:
+        sample.labels, sample.crowd_labels = order[sample.labels], order[sample.crowd_labels]
+    return reading.dataset(path, "voc", dict(enumerate(names, 1)), parts)
+
+
+def _places(root: Path) -> list[tuple[str, Path, Path]]:
+    """(split, a folder, where its XML files are), for the root, its splits and VOC's years."""
+    years = [("train", f) for f in subfolders(root) if re.fullmatch(r"VOC\d+", f.name.upper())]
+    found = []
+    for split, folder in [("train", root), *split_folders(root), *years]:
+        for inner in (child(folder, "annotations", "xml", "xmls", "labels"), folder):
+            below = [inner, *subfolders(inner)] if inner != folder else [inner]
+            if any(next(files_in(each, ".xml"), None) for each in below):
+                found.append((split, folder, inner))
+                break
+        else:  # labelImg saves beside the pictures
+            if next(files_in(inner := child(folder, "images", "jpegimages"), ".xml"), None):
+                found.append((split, folder, inner))
+    return found
+
+
+def _labels(file: Path, index: dict[str, int], closed: bool) -> Labels:
+    """Corners are taken as written. A new class is added to `index`, unless it is `closed`."""
+    content = file.read_bytes()
+    try:
+        root = ElementTree.fromstring(content if content.strip() else b"<annotation/>")
+    except (ElementTree.ParseError, LookupError, ValueError) as error:
+        raise UserError(f"{file} is not XML in UTF-8: {error}.") from None
+    if root.tag.lower() != "annotation":
+        raise UserError(f"{file} is no Pascal VOC file: it must open with <annotation>.")
+
+    @cache
+    def lines() -> list[int]:
+        plain = re.sub(rb"<!--.*?-->", _line_ends, content.replace(b"\0", b""), flags=re.S)
+        numbered = enumerate(plain.splitlines(), 1)
+        return [n for n, line in numbered for _ in re.findall(rb"<object(?![\w-])", line)]
+
+    def where(row: int) -> str:
+        return f"{file}, line {lines()[row]}"
+
+    rows = []
+    for row, entry in enumerate(root.iter("object")):
+        name, box = entry.findtext("name", "").strip(), entry.find("bndbox")
+        corners = [np.nan] if box is None else [_number(box.findtext(tag)) for tag in _CORNERS]
+        if not name or not abs(sum(corners)) < np.inf:
+            raise UserError(f"{where(row)}: expected a name, and numbers in {', '.join(_CORNERS)}.")
+        if closed and name not in index:
+            raise UserError(f"{where(row)}: {name!r} is not in the list of classes. Add it there.")
+        difficult = entry.findtext("difficult", "").strip().lower() in ("1", "true")
+        rows.append((*corners, index.setdefault(name, len(index)), difficult))
+    table = np.array(rows, np.float64).reshape(-1, 6)
+    sides = (_number(root.findtext(f"size/{side}")) for side in ("width", "height"))
+    width, height = (round(side) if 0 < side < np.inf else 0 for side in sides)
+    kinds = table[:, 4].astype(np.int64)
+    return Labels(table[:, :4], kinds, where, table[:, 5] != 0, size=(width, height))
+
+
+def _line_ends(match: re.Match[bytes]) -> bytes:
+    return b"\n" * match[0].count(b"\n")
+
+
+def _number(text: str | None) -> float:
+    try:
+        return float(text or "")
+    except ValueError:
+        return np.nan
