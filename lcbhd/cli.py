@@ -2,15 +2,25 @@
 
 import argparse
 import json
+import os
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 import lcbhd
 from lcbhd.errors import INSTALL_ALL, UserError
+from lcbhd.files import printable
 
-MODEL = "lcb-net-n, lcb-net-s, hd-bsnet-yolo11n; or yolov8n, yolov8s, yolo11n, each also with -p2"
-DATA = "a dataset's folder or YAML file, or 'scenes' for generated ones"
+MODEL = (
+    "lcb-net-n, lcb-net-s, hd-bsnet-yolo11n; yolov8n, yolov8s, yolo11n, each also with -p2; "
+    "faster-rcnn, cascade-rcnn, detectors, each also with the prefix hd-bsnet-"
+)
+RECIPE = (
+    "paper (for a GPU; the default), laptop, scenes (default for scenes); "
+    "for R-CNNs also ai-tod and visdrone"
+)
+DATA = "a dataset's folder, its COCO or YAML file, or 'scenes' for generated ones"
+NAME = "coco128, nwpu-vhr-10, sirst, visdrone; by hand: ai-tod, dut-anti-uav, widerperson"
 WEIGHTS = "a run's weights.safetensors, or its folder"
 DEVICE = "cpu, cuda, cuda:N or mps (default: a CUDA GPU if there is one)"
 
@@ -20,8 +30,8 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"lcbhd {lcbhd.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(function: Any, about: str) -> Any:
-        sub = commands.add_parser(function.__name__[1:], help=about, description=about)
+    def command(function: Any, about: str, group: Any = commands) -> Any:
+        sub = group.add_parser(function.__name__[1:], help=about, description=about)
         sub.set_defaults(function=function)
         return sub.add_argument
 
@@ -37,10 +47,10 @@ def _parser() -> argparse.ArgumentParser:
     add("model", metavar="MODEL", help=MODEL)
     add("--data", required=True, help=DATA)
     add("--out", metavar="DIR", help="default: a new folder in runs/")
-    add("--recipe", help="paper (for a GPU; the default), laptop, or scenes (default for scenes)")
+    add("--recipe", help=RECIPE)
     for name in ("epochs", "imgsz", "batch", "seed"):
         add(f"--{name}", type=int, metavar="N", help="default: the recipe's")
-    add("--init", help="a weights file, or coco (default: from scratch)")
+    add("--init", help="a weights file, coco or imagenet (default: from scratch)")
     add("--resume", action="store_true", help="go on from the last whole epoch")
     add("--device", help=DEVICE)
     add("--set", action="extend", nargs="+", default=[], metavar="KEY=VALUE", dest="pairs",
@@ -51,16 +61,35 @@ def _parser() -> argparse.ArgumentParser:
     add("source", metavar="SOURCE", help="a picture or a folder")
     add("--out", metavar="DIR", help="default: a new folder in runs/")
     add("--conf", type=float, default=0.25, help="the lowest score drawn (default: 0.25)")
+    add("--slice", type=int, metavar="N", help="detect in overlapping squares of N pixels")
     add("--device", help=DEVICE)
 
     add = command(_eval, "Score a model, or a file of detections.")
     add("--data", required=True, help=DATA)
     add("--weights", help=WEIGHTS)
-    add("--pred", help="COCO results, such as the detections.json from predict")
+    add(
+        "--pred",
+        help="COCO results, such as the detections.json from predict, "
+        "or a folder of VisDrone result files",
+    )
     add("--split", help="train, tune, val, test or all")
-    add("--protocol", default="coco", help="coco")
+    add(
+        "--protocol",
+        choices=("coco", "visdrone", "aitod", "ultralytics"),
+        help="default: the dataset's",
+    )
     add("--device", help=DEVICE)
     add("--json", action="store_true", dest="as_json", help="print every figure as JSON")
+
+    about = "Look at a dataset, or download one."
+    data = commands.add_parser("data", help=about, description=about)
+    actions = data.add_subparsers(required=True, metavar="ACTION")
+    add = command(_show, "Say what was read, and draw box sizes and labelled samples.", actions)
+    add("data", metavar="DATA", help=DATA)
+    add("--out", metavar="DIR", help="default: a new folder in runs/, or none with --json")
+    add("--json", action="store_true", dest="as_json", help="print every figure as JSON")
+    add = command(_get, "Download a public dataset to data/, or say how to get it.", actions)
+    add("name", metavar="NAME", help=NAME)
 
     command(_doctor, "Show versions, devices and the scan in use.")
     return parser
@@ -88,9 +117,11 @@ def _train(pairs: list[str], **options: Any) -> None:
             raise UserError(f"{key} is given twice, or has an option of its own. See --help.")
         settings[key] = value
     run = lcbhd.train(**settings)
+    if os.environ.get("RANK", "0") != "0":  # of torchrun's processes, the first keeps the files
+        return
     from lcbhd.evaluation import describe
 
-    print(f"{describe(run.metrics)}\nWeights: {run.weights}")
+    print(_plain(f"{describe(run.metrics)}\nWeights: {run.weights}"))
 
 
 def _predict(**options: Any) -> None:
@@ -101,7 +132,25 @@ def _eval(as_json: bool, **options: Any) -> None:
     from lcbhd.evaluation import describe, evaluate
 
     scores = evaluate(**options)
-    print(json.dumps(scores, indent=2) if as_json else describe(scores))
+    print(json.dumps(scores, indent=2) if as_json else _plain(describe(scores)))
+
+
+def _show(data: str, out: str | None, as_json: bool) -> None:
+    summary = lcbhd.data.show(data)
+    if as_json:
+        figures = {"figures": str(summary.save(out))} if out else {}
+        print(json.dumps(summary.facts | figures, indent=2))
+    else:
+        print(summary, flush=True)
+        print(f"Figures: {summary.save(out)}")
+
+
+def _get(name: str) -> None:
+    print(f"Dataset: {lcbhd.data.get(name)}")
+
+
+def _plain(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
 
 
 def _doctor() -> int:
@@ -117,7 +166,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return options.pop("function")(**options) or 0
     except (UserError, OSError) as error:
-        print(f"lcbhd: {error}", file=sys.stderr)
+        print(_plain(f"lcbhd: {error}"), file=sys.stderr)
     except ModuleNotFoundError as error:
         print(f"lcbhd: {error.name} is not installed. To add it, {INSTALL_ALL}.", file=sys.stderr)
     except KeyboardInterrupt:

@@ -2,10 +2,13 @@
 
 import json
 import os
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from lcbhd.errors import UserError
+
+RUNS = Path("runs")
 
 
 def shipped(name: str) -> Path:
@@ -18,6 +21,30 @@ def cache_folder() -> Path:
     from platformdirs import user_cache_path
 
     return user_cache_path("lcbhd", ensure_exists=True)
+
+
+def has_results(folder: Path) -> bool:
+    """Hidden files, such as a lock or a half-written file, are no results."""
+    return any(not entry.name.startswith(".") for entry in folder.iterdir())
+
+
+def new_folder(out: str | Path | None, name: str, advice: str = "") -> Path:
+    """`out`, if it is new or empty. Without it, the first free of runs/NAME, runs/NAME-2, ..."""
+    if out is not None:
+        folder = Path(out).expanduser()
+        if folder.exists() and (not folder.is_dir() or has_results(folder)):
+            raise UserError(f"{folder} is not an empty folder. Choose another --out{advice}.")
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+    RUNS.mkdir(exist_ok=True)
+    numbers = count(2)
+    folder = RUNS / name
+    while True:
+        try:
+            folder.mkdir()
+            return folder
+        except FileExistsError:
+            folder = RUNS / f"{name}-{next(numbers)}"
 
 
 def write_atomically(path: Path, content: bytes | memoryview) -> None:
@@ -49,3 +76,8 @@ def read_text(path: Path) -> str:
         raise UserError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def printable(text: str) -> str:
+    """Text from a user's files, with what would steer a terminal spelt out."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -1,33 +1,9 @@
-"""Datasets: one in-memory type, a reader for each layout, and generated scenes."""
+"""Datasets: one in-memory type, a reader for each layout, downloads, and generated scenes."""
 
-from pathlib import Path
-
-from lcbhd.data import coco, nwpu, sirst, visdrone, voc, widerperson, yolo
 from lcbhd.data.dataset import Dataset, Sample
-from lcbhd.data.folders import subfolders
+from lcbhd.data.downloads import get
 from lcbhd.data.generated import scenes
-from lcbhd.errors import UserError
+from lcbhd.data.loading import load
+from lcbhd.data.summary import show
 
-__all__ = ["Dataset", "Sample", "load", "scenes"]
-
-
-def load(source: str | Path | Dataset) -> Dataset:
-    """`"scenes"`, a dataset's folder as it ships, or its JSON or YAML file. Only reads."""
-    if isinstance(source, Dataset):
-        return source
-    if source == "scenes":
-        return scenes()
-    path = Path(source).expanduser()
-    if not path.exists():
-        raise UserError(f"{path} does not exist. Give a dataset's folder or file, or 'scenes'.")
-    readers = (nwpu, sirst, widerperson, visdrone, yolo, coco, voc)
-    place = path
-    for _ in range(3):  # archives unpack into a folder or two of their own
-        for reader in readers:
-            if reader.recognises(place):
-                return reader.read(place)
-        if len(inside := subfolders(place)) != 1:
-            break
-        place = inside[0]
-    layouts = "".join(f"\n  {reader.LAYOUT}" for reader in readers)
-    raise UserError(f"{path} is not a dataset: it has no labels in any of these layouts.{layouts}")
+__all__ = ["Dataset", "Sample", "get", "load", "scenes", "show"]
