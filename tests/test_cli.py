@@ -78,7 +78,7 @@ class Trap:
     [
         ("train yolov9 --data scenes", "lcb-net-n, lcb-net-s, hd-bsnet-yolo11n"),
         ("train yolov8n --data nowhere", "nowhere does not exist"),
-        ("train yolov8n --data empty", "Expected NWPU"),
+        ("train yolov8n --data empty", "Pascal VOC or DUT Anti-UAV"),
         ("train yolov8n --data {data} --set sdn=off", "Unknown setting 'sdn'. Choose from: mamba"),
         ("train yolov8n --data {data} --set sdm", "KEY=VALUE"),
         ("train yolov8n --data {data} --set lr0=fast", "lr0 must be a number"),
@@ -98,6 +98,9 @@ class Trap:
         ("predict none.safetensors {data}/images", "none.safetensors does not exist"),
         ("predict {weights} empty", "holds no pictures"),
         ("predict {weights} text.jpg", "text.jpg: it is not a picture"),
+        ("data show empty", "Pascal VOC or DUT Anti-UAV"),
+        ("data get imagenet", "Choose from: ai-tod, coco128"),
+        ("data get widerperson", "lcbhd data show data/widerperson"),
         ("eval --data {data}", "either --weights or --pred"),
         ("eval --data {data} --weights {weights} --split test", "train, tune, val, all"),
         ("eval --data {data} --pred text.jpg", "line 1: not JSON"),
@@ -114,6 +117,13 @@ def test_mistakes_get_a_short_message(cli, run, tmp_path, line, message):
     status, _, error = cli(line)
     assert status == 1 and message in error.splitlines()[-1]
     assert not (tmp_path / "ran").exists() and not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize("rank, lines", [("0", True), ("1", False)])
+def test_one_of_torchruns_processes_prints_the_result(cli, run, monkeypatch, rank, lines):
+    monkeypatch.setenv("RANK", rank)
+    monkeypatch.setattr(lcbhd, "train", lambda **_: run)
+    assert ("Weights: " in cli("train yolov8n --data scenes")[1]) == lines
 
 
 def test_doctor(cli):

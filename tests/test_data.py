@@ -1,12 +1,14 @@
 import shutil
+import struct
+import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageFile, ImageOps
 
 from lcbhd import UserError
-from lcbhd.data import load, scenes
-from lcbhd.data.images import image_size, read_image
+from lcbhd.data import Sample, images, load, scenes
+from lcbhd.data.images import GREY, image_size, read_image, turn_boxes
 from lcbhd.detections import centre_form
 
 
@@ -81,6 +83,7 @@ def test_yolo_round_trip(folder):
         lambda text: text.replace(" ", "\t"),
         lambda text: text.replace(" ", ","),
         lambda text: text.replace(" ", ";") + ";;;;\n",
+        lambda text: text.replace(" ", ";").replace(".", ","),
         str.rstrip,
     ],
 )
@@ -176,7 +179,7 @@ def test_pictures_are_turned_upright(tmp_path):
     assert read_image(tmp_path / "a.jpg")[:8, -8:].min() > 200
 
 
-@pytest.mark.parametrize("mode", ["L", "P", "RGBA", "I;16"])
+@pytest.mark.parametrize("mode", ["L", "LA", "P", "RGBA", "I;16"])
 def test_any_picture_mode_gives_rgb_bytes(tmp_path, mode):
     grey = np.array([[0, 51, 255]], np.uint8)
     deep = Image.fromarray(grey.astype(np.uint16) * 16)
@@ -239,3 +242,64 @@ def test_an_absent_test_set_does_not_stop_training(folder, entry, problems):
 def test_float_pictures_with_gaps_or_no_contrast(tmp_path, values, grey):
     Image.fromarray(np.array([values], np.float32)).save(tmp_path / "a.tif")
     assert read_image(tmp_path / "a.tif")[0, :, 0].tolist() == grey
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp"])
+@pytest.mark.parametrize("tag", range(1, 9))
+def test_every_rotation_tag(tmp_path, monkeypatch, suffix, tag):
+    monkeypatch.setattr(images, "_STRIP", 100)
+    pixels = np.zeros((16, 48, 3), np.uint8)
+    pixels[:8, 8:24] = 255
+    stored, file = Image.fromarray(pixels), tmp_path / f"é 图.{suffix}"
+    stored.getexif()[0x0112] = tag
+    stored.save(file, exif=stored.getexif(), lossless=True)
+    upright = ImageOps.exif_transpose(stored)
+    assert np.array_equal(read_image(file) > 127, np.array(upright) > 127)
+    monkeypatch.setattr(ImageFile.ImageFile, "load", None)
+    assert image_size(file) == upright.size
+    box = turn_boxes(np.array([[8, 0, 24, 8]]), upright.size, tag)
+    assert box.tolist() == [list(upright.getbbox())]
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "CMYK"])
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"comment": "x" * 2000}])
+def test_sizes_of_jpegs_with_no_tag(tmp_path, mode, options):
+    Image.new(mode, (300, 17)).save(tmp_path / "a.jpg", **options)
+    assert image_size(tmp_path / "a.jpg") == (300, 17)
+    assert read_image(tmp_path / "a.jpg").shape == (17, 300, 3)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("suffix", ["png", "jpg"])
+@pytest.mark.parametrize("height", [25_000, 25_001, 60_000])
+def test_the_limit_on_pixels_is_read_from_the_header(tmp_path, suffix, height):
+    Image.new("L", (8, 8)).save(file := tmp_path / f"a.{suffix}")
+    content = bytearray(file.read_bytes())
+    if suffix == "png":
+        struct.pack_into(">II", content, 16, 20_000, height)
+        struct.pack_into(">I", content, 29, zlib.crc32(content[12:29]))
+    else:
+        struct.pack_into(">HH", content, content.index(b"\xff\xc0") + 5, height, 20_000)
+    file.write_bytes(content)
+    if height == 25_000:
+        assert image_size(file) == (20_000, height)
+    for read in (image_size, read_image) if height > 25_000 else ():
+        with pytest.raises(UserError, match="over 500 megapixels"):
+            read(file)
+
+
+def test_a_picture_cut_short_is_named(tmp_path):
+    Image.fromarray(scenes(1).samples[0].image()).save(file := tmp_path / "a.jpg")
+    file.write_bytes(file.read_bytes()[:900])
+    with pytest.raises(UserError, match="a.jpg.*truncated"):
+        read_image(file)
+
+
+def test_training_sees_grey_in_ignored_places_but_every_labelled_object():
+    picture, box = np.zeros((10, 20, 3), np.uint8), np.array([[2.5, 2, 4, 4]])
+    regions = {"ignored": np.array([[-3, -3, 6, 6]]), "crowds": np.array([[15, 5, 25, 8]])}
+    expected = np.zeros((10, 20), np.uint8)
+    expected[:6, :6] = expected[5:8, 15:] = GREY
+    expected[2:4, 2:4] = 0
+    painted = Sample("a", picture, 20, 10, box, np.array([0]), **regions).training_image()
+    assert (painted == expected[..., None]).all() and not picture.any()

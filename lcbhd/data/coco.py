@@ -1,5 +1,6 @@
 """COCO's JSON, which AI-TOD uses too: one file, or one for each split, with or without pictures."""
 
+import os
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 
 from lcbhd.data.dataset import Dataset, Sample
 from lcbhd.data.folders import PICTURE_FOLDERS, child, files_in, split_folders, split_of, subfolders
-from lcbhd.data.labels import Labels, Reading
+from lcbhd.data.labels import LARGEST, Labels, Reading
 from lcbhd.errors import UserError
 from lcbhd.files import read_json
 
@@ -17,6 +18,8 @@ LAYOUT = "COCO or AI-TOD (a JSON file, or such files in 'annotations' or in spli
 AI_TOD = {"airplane", "bridge", "storage-tank", "ship", "swimming-pool", "vehicle", "person"}
 AI_TOD |= {"wind-mill"}
 _OPENING = re.compile(rb'\W*\{.*"(info|licenses|images|annotations|categories)"\s*:\s*[\[{]', re.S)
+_OTHER_TASKS = ("captions_", "image_info_", "panoptic_", "person_keypoints_", "stuff_")
+_FAULTS = (ArithmeticError, AttributeError, KeyError, TypeError, ValueError)
 _FORM = '"images" (id, file_name), "categories" (id, name) and "annotations"'
 
 
@@ -25,12 +28,10 @@ def recognises(path: Path) -> bool:
 
 
 def read(path: Path) -> Dataset:
-    reading, root = Reading(), path
-    if path.is_file():
-        above = path.absolute().parent
-        files, root = {"train": path}, above.parent if "annot" in above.name.lower() else above
-    else:
-        files = _choose(_candidates(path), reading)
+    reading = Reading()
+    files = {"train": path} if path.is_file() else _choose(_candidates(path), reading)
+    root = Path(os.path.normpath((path.parent if path.is_file() else path).absolute()))
+    root = root.parent if root.name.lower() == "annotations" else root
     classes: dict[int, str] = {}
     parts: list[tuple[str, Sample]] = []
     for split, file in files.items():
@@ -46,15 +47,15 @@ def read(path: Path) -> Dataset:
             samples = _samples(file, content, list(classes), _picture_folders(file, root), reading)
         except UserError:
             raise
-        except (AttributeError, KeyError, TypeError, ValueError):
+        except _FAULTS:
             raise UserError(f"{file} is not a COCO label file: it needs {_FORM}.") from None
         if split == "trainval":  # it repeats train and val, often from a folder of copies
             seen = {sample.name for other, sample in parts if other != "test"}
             samples = [sample for sample in samples if sample.name not in seen]
         parts += [(split, sample) for sample in samples]
-    # A picture that two files list is one sample, with the labels that it is scored on.
-    same = {sample.source: sample for _, sample in parts if Path(str(sample.source)).is_file()}
-    parts = [(split, same.get(sample.source, sample)) for split, sample in parts]
+    if len(files) > 1:  # a picture that two of them list is one sample, with the scored labels
+        same = {s.source: s for _, s in parts if isinstance(s.source, Path) and s.source.is_file()}
+        parts = [(split, same.get(sample.source, sample)) for split, sample in parts]
     names = re.sub("[-_]", "", " ".join(file.name.lower() for file in files.values()))
     if "aitod" in names or set(classes.values()) == AI_TOD:
         name = "AI-TOD-v2" if "aitodv2" in names else "AI-TOD"
@@ -75,9 +76,9 @@ def _candidates(root: Path) -> list[tuple[str | None, Path]]:
 
 def _choose(found: list[tuple[str | None, Path]], reading: Reading) -> dict[str, Path]:
     """One file a split. COCO ships captions beside its boxes, and AI-TOD has two editions."""
-    best = [pair for pair in found if pair[1].name.lower().startswith(("instances", "aitodv2"))]
-    chosen = [pair for pair in found if pair[0]] or found
-    chosen = [pair for pair in chosen if pair in best] or chosen
+    chosen = [pair for pair in found if not pair[1].name.lower().startswith(_OTHER_TASKS)] or found
+    chosen = [pair for pair in chosen if "aitodv2" in pair[1].name.lower()] or chosen
+    chosen = [pair for pair in chosen if pair[0]] or chosen
     files = {}
     for split in ("train", "val", "test", "trainval"):
         rivals = [file for own, file in chosen if (own or "train") == split]
@@ -95,7 +96,7 @@ def _choose(found: list[tuple[str | None, Path]], reading: Reading) -> dict[str,
 
 def _picture_folders(file: Path, root: Path) -> list[Path]:
     """Where a file's pictures may be. Never in another split's folder: names can repeat there."""
-    own = split_of(file.stem, *reversed(file.absolute().relative_to(root.absolute()).parts[:-1]))
+    own = split_of(file.stem, *Path(os.path.relpath(file.parent, root)).parts[::-1])
     shared = {"train", "val", "trainval"} if own == "trainval" else {own, "trainval"}
 
     def inside(folder: Path) -> list[Path]:
@@ -103,7 +104,7 @@ def _picture_folders(file: Path, root: Path) -> list[Path]:
         return [
             each
             for split, each in named
-            if each.name.lower() in (*PICTURE_FOLDERS, "data")
+            if each.name.lower() in (*PICTURE_FOLDERS, "data", "default")
             or (split and (not own or split in shared))
         ]
 
@@ -121,7 +122,7 @@ def _samples(
             area, label = entry.get("area") or w * h, index.get(int(entry["category_id"]), -1)
             row = (x, y, x + w, y + h, label, int(entry.get("iscrowd") or 0), float(area), number)
             rows[entry["image_id"]].append(row)
-        except (AttributeError, KeyError, TypeError, ValueError):
+        except _FAULTS:
             raise UserError(
                 f"{file}, annotation {number}: expected image_id, category_id and "
                 "bbox [left, top, width, height]."
@@ -156,8 +157,8 @@ def _labels(file: Path, rows: list[Any], size: tuple[int, int]) -> Labels:
     def where(row: int) -> str:
         return f"{file}, annotation {table[row, 7]:.0f}"
 
-    if not (finite := np.isfinite(table)).all():
-        raise UserError(f"{where(int(finite.all(1).argmin()))}: its numbers must be finite.")
+    if not (finite := abs(table[:, :4]) < LARGEST).all():
+        raise UserError(f"{where(int(finite.all(1).argmin()))}: its bbox is not finite.")
     return Labels(
         table[:, :4], table[:, 4].astype(np.int64), where, table[:, 5] != 0, table[:, 6], size
     )

@@ -16,6 +16,7 @@ from lcbhd.errors import UserError
 
 IGNORED, OTHER = -1, -2  # in place of a class index: a region for every class; an object of none
 SEPARATORS = str.maketrans(dict.fromkeys(',;()"\x1a', " "))  # \x1a ends a file that DOS has copied
+LARGEST = 1e9  # no label holds such a number, and NaN is not below it either
 Where = Callable[[int], str]  # names a row's file and line; worked out only for a row at fault
 
 
@@ -23,11 +24,12 @@ def number_table(path: Path, text: str, form: str, count: int) -> tuple[np.ndarr
     """A row of `count` numbers for each line of a file's `text` that is not blank."""
     lines = text.translate(SEPARATORS).splitlines()
     filled = [index for index, line in enumerate(lines) if line.strip()]
+    kind = float if any(sign in text for sign in ".eEnN") else int  # which parses thrice as fast
 
     def parse(rows: list[str]) -> np.ndarray | None:
         with suppress(ValueError):
-            table = np.loadtxt(rows, comments=None, ndmin=2) if rows else np.zeros((0, count))
-            return table if table.shape[1] == count and np.isfinite(table).all() else None
+            table = np.loadtxt(rows, kind, comments=None, ndmin=2) if rows else np.zeros((0, count))
+            return table if table.shape[1] == count and (abs(table) < LARGEST).all() else None
         return None
 
     if (table := parse(lines if filled else [])) is None:
@@ -81,21 +83,24 @@ class Reading:
     def sample(self, picture: Path, size: tuple[int, int], labels: Labels) -> Sample:
         """Boxes are never clipped, and repeated ones stay: official scores count them so."""
         boxes, kinds, where = labels.boxes.astype(np.float32), labels.kinds, labels.where
-        limit = np.array(size if all(size) else (np.inf, np.inf), np.float32)
-        sides = np.minimum(boxes[:, 2:], limit) - np.maximum(boxes[:, :2], 0)
-        solid, ignored = np.minimum(sides[:, 0], sides[:, 1]) > 0, kinds == IGNORED
+        limit, ignored = size if all(size) else (np.inf, np.inf), kinds == IGNORED
+        left, top, right, bottom = boxes.T
+        solid = (right > left) & (bottom > top)
+        if len(boxes) and (boxes.min() < 0 or right.max() > limit[0] or bottom.max() > limit[1]):
+            solid &= (boxes[:, :2] < limit).all(1) & (boxes[:, 2:] > 0).all(1)
+            beyond = np.maximum(boxes[:, 2:] - limit, -boxes[:, :2]).max(1) > 1
+            for row in (beyond & solid).nonzero()[0]:
+                self.suspects.append(f"{where(row)}: the box reaches beyond the picture")
         for row in (~solid).nonzero()[0]:
             if ignored[row]:  # VisDrone's toolkit gives it a row of pixels
                 self.suspects.append(f"{where(row)}: the ignored region has no area")
             else:
                 self.problems.append(f"{where(row)}: the box has no area inside the picture")
-        beyond = np.maximum(boxes[:, 2:] - limit, -boxes[:, :2]) > 1
-        for row in ((beyond[:, 0] | beyond[:, 1]) & solid).nonzero()[0]:
-            self.suspects.append(f"{where(row)}: the box reaches beyond the picture")
-        rows = list(zip(boxes.reshape(-1).view("V16").tolist(), kinds.tolist(), strict=True))
-        if len(set(rows)) < len(rows):
+        places = boxes.reshape(-1).view("V16").tolist()  # each box as bytes, which a set can hold
+        if len(set(places)) < len(places):
             first: dict[tuple[bytes, int], int] = {}
-            repeats = (row for row, key in enumerate(rows) if first.setdefault(key, row) != row)
+            keys = enumerate(zip(places, kinds, strict=True))
+            repeats = (row for row, key in keys if first.setdefault(key, row) != row)
             self.suspects += [f"{where(row)}: the box repeats an earlier one" for row in repeats]
         self.others += int(np.count_nonzero(kinds == OTHER))
         keep = solid & (kinds >= 0)
@@ -123,8 +128,9 @@ class Reading:
         listed: dict[str, list[Sample]] = {}
         for split, sample in dict.fromkeys(parts):
             listed.setdefault(split, []).append(sample)
-        if not listed:
-            raise UserError(f"{path} holds no labelled pictures.")
+        if not any(len(s.boxes) + len(s.crowds) + len(s.ignored) for _, s in parts):
+            cause = f" Left out {self.problems[0]}." if self.problems else ""
+            raise UserError(f"{path} has no boxes in its {len(parts)} labelled pictures.{cause}")
         if len(listed) > 1 and "test" in listed and not any(len(s.boxes) for s in listed["test"]):
             self.problems.append(f"{path}: the {len(listed.pop('test'))} test images have no boxes")
         samples = list(dict.fromkeys(sample for split, sample in parts if split in listed))

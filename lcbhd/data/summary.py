@@ -100,10 +100,10 @@ class Summary:
             warnings.catch_warnings(),
         ):
             warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-            files = {"sizes.png": _encoded(_histogram(self._sides(), self.dataset.name), "png")}
+            files = {"sizes.png": _encoded(_histogram(self._sides(), self.dataset.name))}
             if there:
                 chosen = there[:: max(len(there) // SHOWN, 1)][:SHOWN]
-                files["samples.jpg"] = _encoded(_sheet(chosen, self.dataset), "jpg")
+                files["samples.png"] = _encoded(_sheet(chosen, self.dataset))
         return files
 
     def save(self, out: str | Path | None = None) -> Path:
@@ -142,8 +142,8 @@ def _problem(text: str, dropped: bool) -> dict[str, Any]:
     return {"file": file, **numbers, "reason": reason, "dropped": dropped}
 
 
-def _encoded(figure: Any, kind: str) -> bytes:
-    figure.savefig(buffer := io.BytesIO(), format=kind, dpi=110)
+def _encoded(figure: Any) -> bytes:
+    figure.savefig(buffer := io.BytesIO(), format="png", dpi=110)
     return buffer.getvalue()
 
 
@@ -180,7 +180,7 @@ def _sheet(samples: list[Sample], dataset: Dataset) -> Any:
         regions = [(box, -1) for box in (*sample.ignored, *sample.crowds)]
         for box, label in [*regions, *zip(sample.boxes, sample.labels, strict=True)]:
             style = {"fill": False, "color": class_colour(label), "linewidth": 1.2}
-            style = style if label >= 0 else {"color": "#888888", "alpha": 0.6}
+            style = style if label >= 0 else {"fc": "#00000066", "ec": "white", "hatch": "////"}
             legend[label] = axes.add_patch(Rectangle(box[:2], *(box[2:] - box[:2]), **style))
             if label >= 0 and len(sample.boxes) <= 20:  # colours repeat after ten classes
                 key = str(dataset.class_ids[label])

@@ -74,7 +74,7 @@ def _samples(folder: Path, root: Path, reading: Reading) -> list[Sample]:
     images = child(above, "images")
     if above.name.lower() == "annotations":
         images = child(child(above.parent, "images"), folder.name.lower())
-    pictures = pictures_of(folder) or pictures_of(images) or {}
+    pictures = pictures_of(folder) or pictures_of(images)
     if folder != root:
         unlabelled = (picture for stem, picture in pictures.items() if stem not in files)
         reading.problems += [f"{picture}: it has no label file" for picture in unlabelled]

@@ -1,9 +1,10 @@
 """Pascal VOC's XML, which DUT Anti-UAV and labelImg use too."""
 
 import re
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from xml.etree import ElementTree
+from xml.parsers import expat
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from lcbhd.data.folders import (
     split_of,
     subfolders,
 )
-from lcbhd.data.labels import Labels, Reading
+from lcbhd.data.labels import LARGEST, Labels, Reading
 from lcbhd.errors import UserError
 
 LAYOUT = "Pascal VOC or DUT Anti-UAV (XML files beside the pictures, or in 'Annotations' or 'xml')"
@@ -51,8 +52,6 @@ def read(path: Path) -> Dataset:
                 parts += [(each, sample) for each in lists.get(last, [split_of(*above) or split])]
         absent = sorted(set(lists) - {stem.rpartition("/")[2] for stem in (*files, *pictures)})
         reading.problems += [f"{folder / stem}: it is listed, but absent" for stem in absent]
-    if parts and not index:
-        raise UserError(f"{path} has no boxes. Expected <object> elements in its XML files.")
     names = given or sorted(index)
     order = np.argsort([index[name] for name in names])  # from the order met to that of `names`
     for sample in {sample for _, sample in parts}:
@@ -80,40 +79,40 @@ def _labels(file: Path, index: dict[str, int], closed: bool) -> Labels:
     """Corners are taken as written. A new class is added to `index`, unless it is `closed`."""
     content = file.read_bytes()
     try:
-        root = ElementTree.fromstring(content if content.strip() else b"<annotation/>")
+        root = ElementTree.fromstring(content)
     except (ElementTree.ParseError, LookupError, ValueError) as error:
         raise UserError(f"{file} is not XML in UTF-8: {error}.") from None
     if root.tag.lower() != "annotation":
         raise UserError(f"{file} is no Pascal VOC file: it must open with <annotation>.")
 
-    @cache
-    def lines() -> list[int]:
-        plain = re.sub(rb"<!--.*?-->", _line_ends, content.replace(b"\0", b""), flags=re.S)
-        numbered = enumerate(plain.splitlines(), 1)
-        return [n for n, line in numbered for _ in re.findall(rb"<object(?![\w-])", line)]
-
     def where(row: int) -> str:
-        return f"{file}, line {lines()[row]}"
+        return f"{file}, line {_object_lines(content)[row]}"
 
     rows = []
     for row, entry in enumerate(root.iter("object")):
         name, box = entry.findtext("name", "").strip(), entry.find("bndbox")
         corners = [np.nan] if box is None else [_number(box.findtext(tag)) for tag in _CORNERS]
-        if not name or not abs(sum(corners)) < np.inf:
+        if not name or not sum(map(abs, corners)) < LARGEST:
             raise UserError(f"{where(row)}: expected a name, and numbers in {', '.join(_CORNERS)}.")
         if closed and name not in index:
             raise UserError(f"{where(row)}: {name!r} is not in the list of classes. Add it there.")
         difficult = entry.findtext("difficult", "").strip().lower() in ("1", "true")
         rows.append((*corners, index.setdefault(name, len(index)), difficult))
     table = np.array(rows, np.float64).reshape(-1, 6)
-    sides = (_number(root.findtext(f"size/{side}")) for side in ("width", "height"))
-    width, height = (round(side) if 0 < side < np.inf else 0 for side in sides)
+    size = next(root.iter("size"), root)
+    sides = (_number(size.findtext(side)) for side in ("width", "height"))
+    width, height = (round(side) if 0 < side < LARGEST else 0 for side in sides)
     kinds = table[:, 4].astype(np.int64)
     return Labels(table[:, :4], kinds, where, table[:, 5] != 0, size=(width, height))
 
 
-def _line_ends(match: re.Match[bytes]) -> bytes:
-    return b"\n" * match[0].count(b"\n")
+@lru_cache(1)
+def _object_lines(content: bytes) -> list[int]:
+    """The line of each <object>, which ElementTree does not keep."""
+    lines, parser = [], expat.ParserCreate()
+    parser.StartElementHandler = lambda tag, _: lines.append((tag, parser.CurrentLineNumber))
+    parser.Parse(content, True)
+    return [line for tag, line in lines if tag == "object"]
 
 
 def _number(text: str | None) -> float:

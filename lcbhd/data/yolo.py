@@ -2,7 +2,6 @@
 
 import os
 import re
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ from lcbhd.data.folders import (
     subfolders,
     words,
 )
-from lcbhd.data.images import SUFFIXES, find_files, image_size
+from lcbhd.data.images import SUFFIXES, find_files, image_size, path_order
 from lcbhd.data.labels import Labels, Reading, class_indices, number_table
 from lcbhd.errors import UserError
 from lcbhd.files import read_text
@@ -56,7 +55,7 @@ def read(path: Path) -> Dataset:
         raise UserError(f"{path} has several YAML files. Name one: {', '.join(map(str, configs))}.")
     reading = Reading()
     pictures, names = _from_yaml(configs[0], reading) if configs else (_from_folders(path), None)
-    files = sorted({file for part in pictures.values() for file in part})
+    files = sorted({file for part in pictures.values() for file in part}, key=path_order)
     if not files:
         raise UserError(f"{path} holds no pictures.")
     root = path.parent if path.is_file() else path
@@ -151,22 +150,19 @@ def _label_folder(folder: Path) -> Path:
 
 
 def _read_samples(pictures: list[Path], ids: range, reading: Reading) -> dict[Path, Sample]:
-    unused: set[Path] = set()
-
-    @cache
-    def label_files(folder: Path) -> dict[str, Path]:
-        files = [f for f in files_in(_label_folder(folder), ".txt") if not is_class_list(f)]
-        unused.update(file for file in files if file.stem.lower() not in SPLITS)
-        return {file.stem: file for file in files}
-
-    samples = {}
+    folders: dict[tuple[str, ...], dict[str, Path]] = {}
+    samples, used = {}, set()
     for picture in pictures:
-        size, labels = image_size(picture), Labels()  # no file: a picture with no objects
-        if file := label_files(picture.parent).get(picture.stem):
-            labels = _labels(file, size, ids)
-            unused.discard(file)
+        if (above := picture.parts[:-1]) not in folders:
+            files = files_in(_label_folder(picture.parent), ".txt")
+            folders[above] = {file.stem: file for file in files if not is_class_list(file)}
+        size, file = image_size(picture), folders[above].get(picture.stem)
+        labels = _labels(file, size, ids) if file else Labels()  # no file: no objects
         samples[picture] = reading.sample(picture, size, labels)
-    reading.problems += [f"{file}: there is no picture of this name" for file in sorted(unused)]
+        used.add(file)
+    strays = {file for files in folders.values() for file in files.values()} - used
+    for file in sorted(file for file in strays if file.stem.lower() not in SPLITS):
+        reading.problems.append(f"{file}: there is no picture of this name")
     return samples
 
 
