@@ -1,7 +1,7 @@
 """A trained model, ready for pictures."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +9,10 @@ import torch
 
 from lcbhd import devices, models, progress, weights
 from lcbhd.data import Sample
-from lcbhd.detections import Detections
+from lcbhd.detections import LEVELS, Detections
 from lcbhd.errors import UserError
+from lcbhd.metrics import calibrate
+from lcbhd.slicing import sliced
 
 
 @dataclass(eq=False, repr=False)
@@ -19,6 +21,7 @@ class Detector:
 
     model: torch.nn.Module
     card: weights.Card
+    source: Path | None = None  # the file that it was loaded from
 
     @classmethod
     def load(cls, path: str | Path, device: str | None = None) -> "Detector":
@@ -30,21 +33,56 @@ class Detector:
         except RuntimeError:
             raise UserError(f"The tensors in {path} do not fit its model, {card.model}.") from None
         model.freeze(card.classes)
-        return cls(model.to(devices.choose(device), memory_format=torch.channels_last), card)
+        model = model.to(devices.choose(device), memory_format=torch.channels_last)
+        return cls(model, card, Path(path).expanduser().absolute())
 
-    def __call__(self, image: np.ndarray) -> Detections:
-        """For (height, width, 3) RGB bytes: every box down to a score of 0.001."""
+    def save(self, path: str | Path) -> Path:
+        """Write a weights file with this card: `path`, or the usual one if `path` is a folder."""
+        # Loading fuses layers, so a loaded model's own tensors no longer have the stored layout.
+        tensors = weights.read(self.source)[1] if self.source else self.model.state_dict()
+        file = weights.locate(path)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        weights.write(file, self.card, tensors)
+        return file
+
+    def __call__(self, image: np.ndarray, slice: int | None = None) -> Detections:
+        """For (height, width, 3) RGB bytes: every box down to a score of 0.001.
+
+        With `slice`, the network sees the picture in overlapping squares of that many pixels.
+        """
         if getattr(image, "dtype", None) != np.uint8 or image.shape[2:] != (3,) or not image.size:
             raise UserError("A picture must be a uint8 array of shape (height, width, 3).")
-        return next(self.stream([image]))
+        return next(self.stream([image])) if slice is None else sliced(self.stream, image, slice)
 
     def stream(self, images: Iterable[np.ndarray]) -> Iterator[Detections]:
-        framework = models.framework(self.card.model)
-        for found in framework.detect(self.model, images, self.card.imgsz):
-            if found.covariance is not None:
-                found.covariance *= self.card.covariance_scale or 1.0
+        card = self.card
+        for found in models.framework(card.model).detect(self.model, images, card.imgsz):
+            if found.covariance is not None and (scale := card.covariance_scale):
+                found.covariance *= scale
+                factors = [card.covariance_scale_50 or scale, scale]
+                found.calibration = np.tile(factors, (len(found), 1))
             yield found
 
     def on_samples(self, samples: Sequence[Sample], quiet: bool = False) -> list[Detections]:
         shown = progress.bar(samples, "Detecting", unit="image", disable=quiet)
         return list(self.stream(sample.image() for sample in shown))
+
+    def calibrated(
+        self, samples: Sequence[Sample], found: Sequence[Detections] | None = None
+    ) -> "Detector":
+        """The same model, with 50% and 90% regions that hold those shares of these samples' boxes.
+
+        The samples must have the model's classes, and be neither trained on nor reported.
+        `found` spares the work if you have `self.on_samples(samples)` already.
+        """
+        found = self.on_samples(samples) if found is None else found
+        if found and all(each.covariance is None for each in found):
+            raise UserError(f"This {self.card.model} gives no covariance. Train with box_loss=bdl.")
+        half, most = (calibrate(samples, found, level) for level in LEVELS)
+        now = self.card.covariance_scale
+        if not half or not most:
+            state = "as they were" if now else "raw"
+            progress.note(f"Too few objects were found to calibrate: covariances stay {state}.")
+            return self
+        scales = {"covariance_scale_50": half * (now or 1), "covariance_scale": most * (now or 1)}
+        return replace(self, card=replace(self.card, **scales))

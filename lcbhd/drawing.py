@@ -1,11 +1,12 @@
 """Boxes on pictures."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageColor, ImageDraw, ImageFont
 
-from lcbhd.detections import Detections
+from lcbhd.detections import TO_CORNERS, Detections
 
 # Okabe and Ito's colour-blind-safe palette, then three of Paul Tol's.
 COLOURS = [
@@ -13,6 +14,8 @@ COLOURS = [
     *("#BBBBBB", "#99DDFF", "#BBCC33"),
 ]
 MIN_WIDTH = 640  # smaller pictures are enlarged, so that labels leave their objects visible
+TINT = 80  # a region's opacity, of 255; the 50% region lies in the 90% one, so gets it twice
+CELL = 4  # pixels a side, in the map of where a label would hide something
 
 
 def class_colour(label: int) -> str:
@@ -20,17 +23,58 @@ def class_colour(label: int) -> str:
 
 
 def annotate(image: np.ndarray, found: Detections, classes: Sequence[str]) -> Image.Image:
+    """Boxes, each in a halo as wide as its 50% and its 90% region let an edge move outwards.
+
+    Lines and labels go by a box's size. A label that would hide another, or a small box, is left
+    out unless it is the first of its class.
+    """
+    zoom = max(MIN_WIDTH // max(image.shape[:2]), 1)
+    picture = Image.fromarray(image.repeat(zoom, 0).repeat(zoom, 1) if zoom > 1 else image)
+    pen, boxes = ImageDraw.Draw(picture, "RGBA"), found.boxes * zoom
+    sides = (boxes[:, 2:] - boxes[:, :2]).min(1)
+    if found.covariance is not None:
+        variances = np.einsum("ij,njk,ik->ni", TO_CORNERS, found.covariance, TO_CORNERS)
+        reaches = zoom * np.sqrt(found.limits()[:, :, None] * variances[:, None]) * [-1, -1, 1, 1]
+        for box, reach, label in zip(boxes.round(), reaches, found.labels, strict=True):
+            for outer in (box + reach).round():
+                _fill_between(pen, box, outer, (*ImageColor.getrgb(class_colour(label)), TINT))
+    busy = np.zeros((picture.height // CELL + 1, picture.width // CELL + 1), bool)
+    for box, side, label in reversed(list(zip(boxes, sides, found.labels, strict=True))):
+        width = 1 + int(side > 24) + int(side / 200)
+        pen.rectangle(box.round().tolist(), outline=class_colour(label), width=width)  # best on top
+        busy[_cells(box)] |= side < 64
+    named = set()
+    for box, side, score, label in zip(boxes, sides, found.scores, found.labels, strict=True):
+        size, text = int(np.clip(side / 10, 11, 44)), f"{classes[label]} {score:.2f}"
+        length = _font(size).getlength(text)
+        left, top = max(min(box[0], picture.width - length), 0), max(box[1] - size - CELL, 0)
+        place = _cells(np.array([left, top, left + length, top + size - 1]))
+        if label not in named or not busy[place].any():
+            colour, font = class_colour(label), _font(size)
+            pen.text((left, top), text, colour, font, stroke_width=1, stroke_fill="black")
+            busy[place] = True
+            named.add(label)
+    return picture
+
+
+def _fill_between(
+    pen: ImageDraw.ImageDraw, inner: np.ndarray, outer: np.ndarray, colour: tuple[int, ...]
+) -> None:
+    (left, top, right, bottom), (x0, y0, x1, y1) = inner, outer
+    strips = [(x0, y0, x1, top - 1), (x0, bottom + 1, x1, y1)]
+    strips += [(x0, top, left - 1, bottom), (right + 1, top, x1, bottom)]
+    for strip in strips:
+        if strip[0] <= strip[2] and strip[1] <= strip[3]:
+            pen.rectangle(strip, fill=colour)
+
+
+def _cells(box: np.ndarray) -> tuple[slice, slice]:
+    left, top, right, bottom = (box // CELL).astype(int)
+    return np.s_[top : bottom + 1, left : right + 1]
+
+
+@cache
+def _font(size: int) -> ImageFont.FreeTypeFont:
     from matplotlib.font_manager import findfont
 
-    zoom = max(MIN_WIDTH // max(image.shape[:2]), 1)
-    picture = Image.fromarray(image.repeat(zoom, axis=0).repeat(zoom, axis=1))
-    pen, unit = ImageDraw.Draw(picture), max(max(picture.size) / 900, 1)
-    font = ImageFont.truetype(findfont("DejaVu Sans"), round(11 * unit))
-    rows = zip((found.boxes * zoom).tolist(), found.scores, found.labels, strict=True)
-    for box, score, label in reversed(list(rows)):  # the best is drawn last, on top
-        colour, text = class_colour(label), f"{classes[label]} {score:.2f}"
-        pen.rectangle(box, outline=colour, width=round(2 * unit))
-        left = min(box[0], picture.width - pen.textlength(text, font))
-        corner = (max(left, 0), max(box[1] - 14 * unit, 0))
-        pen.text(corner, text, colour, font, stroke_width=round(unit), stroke_fill="black")
-    return picture
+    return ImageFont.truetype(findfont("DejaVu Sans"), size)

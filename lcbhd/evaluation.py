@@ -1,19 +1,18 @@
 """`lcbhd eval`: score a weights file, or a file of detections, on a dataset."""
 
-import math
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lcbhd import progress
+from lcbhd import progress, results
 from lcbhd.data import Dataset, Sample, load
-from lcbhd.data.dataset import image_ids
 from lcbhd.detections import Detections
 from lcbhd.errors import UserError, require_choice
-from lcbhd.files import read_json
-from lcbhd.metrics.coco import FIGURES, coco_scores
+from lcbhd.metrics import PROTOCOLS, coverage, score
+
+FIGURES = ["AP", "AP50", "AP75", "APvt", "APt", "APs", "APm", "APl"]
+FIGURES += ["AR1", "AR10", "AR100", "AR500", "AR1500"]
 
 
 def evaluate(
@@ -21,43 +20,69 @@ def evaluate(
     weights: str | Path | None = None,
     pred: str | Path | None = None,
     split: str | None = None,
-    protocol: str = "coco",
+    protocol: str | None = None,
     device: str | None = None,
 ) -> dict[str, Any]:
     """Figures in percent, with the protocol, cap, split and image count that they rest on.
 
     The default split is the reported one, but `all` for `pred` on a dataset with none of its own.
+    The default protocol is the dataset's. Detections with covariances also get their `coverage`.
     """
-    require_choice("protocol", protocol, ["coco"])
+    if protocol is not None:
+        require_choice("protocol", protocol, PROTOCOLS)
     if (weights is None) == (pred is None):
         raise UserError("Give either --weights or --pred.")
-    dataset = load(data)
-    note_problems(dataset)
+    if (dataset := load(data)) is not data:
+        note_problems(dataset)
     split = split or (dataset.reported if weights or dataset.own_splits else "all")
     samples = dataset.split(split)
     if pred is not None:
-        results = _read_results(Path(pred).expanduser(), dataset, samples)
-        found = [_detections(results[sample]) for sample in samples]
+        found = results.read(Path(pred).expanduser(), dataset, samples)
     elif weights is not None:
         found = _run(weights, dataset, samples, device)
-    return {"dataset": dataset.name, "split": split} | coco_scores(samples, found, dataset.classes)
+    scores = score(samples, found, dataset.classes, protocol or dataset.protocol)
+    if any(len(each) and each.covariance is not None for each in found):
+        scores["coverage"] = coverage(samples, found)
+    return {"dataset": dataset.name, "split": split} | scores
 
 
 def describe(scores: dict[str, Any]) -> str:
-    """Two lines for a person to read."""
-    figures = (f"{k} {'-' if scores[k] is None else format(scores[k], '.1f')}" for k in FIGURES)
-    return (
+    """A few lines for a person to read. The scores of version 0.1 have only the first two."""
+    shown = {key: scores[key] for key in FIGURES if key in scores}
+    lines = [
         f"{scores['dataset']}, split {scores['split']}, {scores['images']} images; protocol "
-        f"{scores['protocol']}, at most {scores['cap']} detections an image and class\n"
-        + "  ".join(figures)
-    )
+        f"{scores['protocol']}, at most {scores['cap']} detections an "
+        f"{scores.get('cap_per', 'image and class')}",
+        "  ".join(f"{key} {'-' if v is None else format(v, '.1f')}" for key, v in shown.items()),
+    ]
+    if "P" in scores:
+        text = "P {P:.1f}  R {R:.1f}, at IoU 0.5 and score {score_threshold:.3f}, where F1 is best"
+        lines.append(text.format(**scores))
+    if scores.get("over_cap"):
+        lines.append(f"Left out past the cap: {scores['over_cap']} detections")
+    ignored = scores.get("ignored", {})
+    if ignored.get("regions"):
+        text = "Left out in {regions} ignored regions: {detections} detections, {objects} objects"
+        lines.append(text.format(**ignored))
+    if ignored.get("crowds"):
+        lines.append(f"In {ignored['crowds']} crowds, detections are neither right nor wrong")
+    if regions := scores.get("coverage"):
+        lines.append(f"Of {regions['matched']} matched true boxes (95% intervals over images):")
+        for kind in filter(regions.get, ("raw", "calibrated")):
+            parts = (
+                f"the {level}% region holds {held['percent']:.1f}% ({low:.1f}-{high:.1f})"
+                for level, held in regions[kind].items()
+                for low, high in [held["interval"]]
+            )
+            lines.append(f"  {kind + ':':11} {'; '.join(parts)}")
+    return "\n".join(lines)
 
 
 def note_problems(dataset: Dataset, shown: int = 10) -> None:
     for problem in dataset.problems[:shown]:
         progress.note(f"Left out {problem}.")
     if len(dataset.problems) > shown:
-        progress.note(f"Left out {len(dataset.problems) - shown} more: see Dataset.problems.")
+        progress.note(f"Left out {len(dataset.problems) - shown} more: see `lcbhd data show`.")
 
 
 def _run(
@@ -75,64 +100,6 @@ def _run(
         return found
     index = {name: place for place, name in enumerate(dataset.classes)}
     by_name = np.array([index.get(name, -1) for name in detector.card.classes])
-    kept = ((each, by_name[each.labels] >= 0) for each in found)
-    return [Detections(d.boxes[k], d.scores[k], by_name[d.labels[k]]) for d, k in kept]
-
-
-def _read_results(
-    path: Path, dataset: Dataset, scored: list[Sample]
-) -> dict[Sample, list[list[float]]]:
-    """COCO results as rows of (left, top, width, height, score, class index) for each sample."""
-    entries = read_json(path)
-    if not isinstance(entries, list):
-        raise UserError(f"{path} must hold a list of detections, as COCO results do.")
-    pictures = _ways_to_name(dataset, scored)
-    labels = {class_id: index for index, class_id in enumerate(dataset.class_ids)}
-    rows = defaultdict(list)
-    for number, entry in enumerate(entries, 1):
-        try:
-            row = [float(value) for value in (*entry["bbox"], entry["score"])]
-            if len(row) != 5 or not all(map(math.isfinite, row)) or min(row[2:4]) < 0:
-                raise ValueError
-            image, label = entry.get("file_name") or entry["image_id"], entry["category_id"]
-            matches, index = pictures.get(image, []), labels.get(label)
-        except (KeyError, TypeError, ValueError):
-            raise UserError(
-                f"{path}, detection {number}: expected image_id or file_name, category_id, "
-                "bbox [left, top, width, height] and score."
-            ) from None
-        if len(matches) != 1:
-            found = "several images" if matches else "no image"
-            raise UserError(f"{path}, detection {number}: {dataset.name} has {found} {image!r}.")
-        if index is None:
-            raise UserError(
-                f"{path}, detection {number}: category_id {label!r} is not one of "
-                f"{dataset.class_ids[0]} to {dataset.class_ids[-1]}."
-            )
-        rows[matches[0]].append([*row, index])
-    return rows
-
-
-def _ways_to_name(dataset: Dataset, scored: list[Sample]) -> dict[int | str, list[Sample]]:
-    """Images by COCO id, and by each ending of their path, which is how `predict` names them.
-
-    Where splits share a file name, it means the image in the split being scored.
-    """
-    ids = image_ids([sample.name for sample in dataset.samples])
-    inside: dict[int | str, list[Sample]] = defaultdict(list)
-    outside: dict[int | str, list[Sample]] = defaultdict(list)
-    wanted = set(scored)
-    for image_id, sample in zip(ids, dataset.samples, strict=True):
-        source = sample.source if isinstance(sample.source, Path) else Path(sample.name)
-        parts = source.absolute().parts
-        index = inside if sample in wanted else outside
-        index[image_id].append(sample)
-        for start in range(len(parts)):
-            index[Path(*parts[start:]).as_posix()].append(sample)
-    return {key: samples[:1] for key, samples in outside.items()} | inside
-
-
-def _detections(rows: list[list[float]]) -> Detections:
-    table = np.array(sorted(rows, key=lambda row: -row[4])).reshape(-1, 6)
-    table[:, 2:4] += table[:, :2]
-    return Detections(table[:, :4], table[:, 4], table[:, 5].astype(np.int64))
+    for each in found:
+        each.labels = by_name[each.labels]
+    return [each[each.labels >= 0] for each in found]

@@ -1,14 +1,19 @@
 """`lcbhd predict`: annotated pictures and detections.json, for a picture or a folder."""
 
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from lcbhd import progress, runs
+from lcbhd import progress, results, runs
 from lcbhd.data.dataset import image_ids
-from lcbhd.data.images import find_files, read_image
+from lcbhd.data.images import find_files, image_size, read_image
 from lcbhd.detector import Detector
 from lcbhd.drawing import annotate
 from lcbhd.errors import UserError
-from lcbhd.files import write_json
+from lcbhd.slicing import require_side
+
+BATCH = 10_000  # detections turned into text at a time
+MAX_JPEG_SIDE = 65_500
 
 
 def predict(
@@ -17,31 +22,48 @@ def predict(
     out: str | Path | None = None,
     conf: float = 0.25,
     device: str | None = None,
+    slice: int | None = None,
 ) -> Path:
     """Returns the folder written. Pictures show the boxes that score at least `conf`.
 
     detections.json keeps every box down to 0.001, so that scoring it gives the model's full AP.
+    With `slice`, the network sees each picture in overlapping squares of that many pixels.
     """
     source = Path(source).expanduser()
     if not 0 <= conf <= 1:
         raise UserError(f"conf must be from 0 to 1; got {conf}.")
+    if slice is not None:
+        require_side(slice)
     if not source.exists():
         raise UserError(f"{source} does not exist. Give a picture or a folder of pictures.")
     root, files = (source, find_files(source)) if source.is_dir() else (source.parent, [source])
     if not files:
         raise UserError(f"{source} holds no pictures.")
     for file in progress.bar(files, "Checking pictures"):  # before anything is written
-        read_image(file)
+        image_size(file)
     detector = Detector.load(weights, device)
     card, folder = detector.card, runs.new_folder(out, "predictions")
     names = [file.relative_to(root).as_posix() for file in files]
-    results = []
-    for name, image_id in zip(progress.bar(names, "Detecting"), image_ids(names), strict=True):
-        image = read_image(root / name)
-        found = detector(image)
-        results += found.to_coco(image_id, name, card.class_ids)
-        target = folder / (name if name.lower().endswith((".jpg", ".png")) else f"{name}.jpg")
-        target.parent.mkdir(parents=True, exist_ok=True)
-        annotate(image, found.above(conf), card.classes).save(target, quality=92)
-    write_json(folder / "detections.json", results, indent=None)
+    faults = []
+
+    def rows() -> Iterator[list[dict[str, Any]]]:
+        for name, image_id in zip(progress.bar(names, "Detecting"), image_ids(names), strict=True):
+            try:
+                image = read_image(root / name)
+            except UserError as error:  # damaged past its header: the others' work is not lost
+                faults.append(str(error))
+                continue
+            found = detector(image, slice)
+            suffix = ".jpg" if max(image.shape) <= MAX_JPEG_SIDE else ".png"
+            target = folder / (name if name.lower().endswith((".jpg", ".png")) else name + suffix)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            annotate(image, found.above(conf), card.classes).save(target, quality=92)
+            del image  # a large one must not be held while the next is read
+            for start in range(0, len(found), BATCH):
+                yield found[start : start + BATCH].to_coco(image_id, name, card.class_ids)
+
+    results.write(folder / results.FILE_NAME, rows())
+    if faults:
+        done = f"The results for the other {len(names) - len(faults)} pictures are in {folder}."
+        raise UserError("\n".join([*faults, done]))
     return folder

@@ -25,7 +25,9 @@ class Card:
     classes: list[str]
     class_ids: list[int]
     imgsz: int
-    covariance_scale: float | None = None  # from calibration; None means raw
+    # The factors on a raw covariance that make its 90% and its 50% region right. None means raw.
+    covariance_scale: float | None = None
+    covariance_scale_50: float | None = None  # files of version 0.1 lack it
 
     def __post_init__(self) -> None:
         valid = (
@@ -33,10 +35,15 @@ class Card:
             and len(self.classes) == len(self.class_ids) > 0
             and isinstance(self.imgsz, int)
             and 64 <= self.imgsz <= 4096
-            and (self.covariance_scale is None or self.covariance_scale > 0)
+            and all(s is None or s > 0 for s in (self.covariance_scale, self.covariance_scale_50))
         )
         if not valid:
             raise ValueError("inconsistent model card")
+
+
+def locate(path: str | Path) -> Path:
+    path = Path(path).expanduser()
+    return path / FILE_NAME if path.is_dir() else path
 
 
 def write(path: Path, card: Card, tensors: dict[str, Tensor]) -> None:
@@ -47,9 +54,7 @@ def write(path: Path, card: Card, tensors: dict[str, Tensor]) -> None:
 
 def read(path: str | Path) -> tuple[Card, dict[str, Tensor]]:
     """From a weights file, or a run's folder. Never runs code from the file."""
-    path = Path(path).expanduser()
-    if path.is_dir():
-        path = path / FILE_NAME
+    path = locate(path)
     if not path.is_file():
         raise UserError(f"{path} does not exist. `lcbhd train` leaves {FILE_NAME} in its folder.")
     try:
@@ -69,6 +74,7 @@ def read(path: str | Path) -> tuple[Card, dict[str, Tensor]]:
     if version != FORMAT:
         raise UserError(f"{path} has format {version}; this lcbhd reads {FORMAT}. Upgrade lcbhd.")
     try:
-        return Card(**{key: json.loads(metadata[key]) for key in Card.__annotations__}), tensors
-    except (KeyError, TypeError, ValueError):
+        entries = {key: json.loads(metadata[key]) for key in Card.__annotations__ & metadata.keys()}
+        return Card(**entries), tensors
+    except (TypeError, ValueError):
         raise UserError(f"{path} has damaged metadata. Copy it again.") from None

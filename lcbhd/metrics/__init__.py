@@ -1,6 +1,6 @@
-"""Scores for detections, the same for every model."""
+"""Scores for detections, the same for every model. Nothing here loads torch."""
 
-from lcbhd.metrics.calibration import calibrate, squared_errors
-from lcbhd.metrics.coco import coco_scores
+from lcbhd.metrics.calibration import calibrate, coverage, squared_errors
+from lcbhd.metrics.protocols import PROTOCOLS, coco_scores, score
 
-__all__ = ["calibrate", "coco_scores", "squared_errors"]
+__all__ = ["PROTOCOLS", "calibrate", "coco_scores", "coverage", "score", "squared_errors"]

@@ -1,21 +1,20 @@
-"""Making a box's stated uncertainty true on images that training never saw.
+"""Making a box's stated uncertainty true on images that training never saw, and checking it.
 
 A network learns its covariance from errors on images it has fitted, so the raw one is too small.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-import torch
-from scipy.stats import chi2
-from torchvision.ops import box_iou
 
 from lcbhd.data import Sample
-from lcbhd.detections import Detections, centre_form
+from lcbhd.detections import LEVELS, Detections, centre_form
+from lcbhd.metrics.matching import Truth, match, owners
 
 MIN_SCORE, MIN_IOU = 0.25, 0.5
 MIN_MATCHES = 20  # fewer say too little about a 90% quantile
-LEVEL = 0.9
+RESAMPLES = 2000
 
 
 def squared_errors(samples: Sequence[Sample], found: Sequence[Detections]) -> np.ndarray:
@@ -24,28 +23,58 @@ def squared_errors(samples: Sequence[Sample], found: Sequence[Detections]) -> np
     Best first, each detection scoring MIN_SCORE takes the free true box of its class that it
     overlaps most, if that IoU reaches MIN_IOU.
     """
-    errors = []
-    for sample, detections in zip(samples, found, strict=True):
-        sure = detections.above(MIN_SCORE)
-        if sure.covariance is None or not len(sample.boxes):
-            continue
-        overlaps = box_iou(torch.tensor(sure.boxes), torch.tensor(sample.boxes)).numpy()
-        overlaps *= sure.labels[:, None] == sample.labels
-        truth = centre_form(sample.boxes)
-        for box, sigma, row in zip(centre_form(sure.boxes), sure.covariance, overlaps, strict=True):
-            if row[best := row.argmax()] >= MIN_IOU:
-                overlaps[:, best] = 0
-                residual = box - truth[best]
-                errors.append(residual @ np.linalg.solve(sigma, residual))
-    return np.array(errors)
+    return _matched(samples, found)[0] if samples else np.zeros(0)
 
 
-def calibrate(samples: Sequence[Sample], found: Sequence[Detections]) -> float | None:
-    """The factor on Σ that makes its 90% region hold 90% of the matched true boxes.
+def calibrate(
+    samples: Sequence[Sample], found: Sequence[Detections], level: float = 0.9
+) -> float | None:
+    """The factor on Σ that makes its 90% (or 50%) region hold that share of the matched true boxes.
 
     None if there are too few matches to tell.
     """
     errors = squared_errors(samples, found)
     if len(errors) < MIN_MATCHES:
         return None
-    return float(np.quantile(errors, LEVEL) / chi2.ppf(LEVEL, df=4))
+    return float(np.quantile(errors, level) / LEVELS[level])  # over the same quantile of χ²
+
+
+def coverage(samples: Sequence[Sample], found: Sequence[Detections]) -> dict[str, Any]:
+    """The percentage of matched true boxes in each region, with a 95% bootstrap interval.
+
+    Whole images are resampled, since the errors in one image go together.
+    """
+    errors, matched, images = _matched(samples, found)
+    report: dict[str, Any] = {"matched": len(errors), "raw": None, "calibrated": None}
+    if not len(errors):
+        return report
+    inside = errors[:, None] <= np.hstack([matched.limits(raw=True), matched.limits()])
+    _, images = np.unique(images, return_inverse=True)
+    counts = np.array([np.bincount(images, column) for column in (None, *inside.T)])
+    rng, size = np.random.default_rng(0), counts.shape[1]
+    totals = np.array([counts[:, rng.integers(size, size=size)].sum(1) for _ in range(RESAMPLES)])
+    intervals = np.percentile(100 * totals[:, 1:] / totals[:, :1], [2.5, 97.5], axis=0).T
+    figures = (
+        {"percent": round(100 * float(share), 2), "interval": interval.round(2).tolist()}
+        for share, interval in zip(inside.mean(0), intervals, strict=True)
+    )
+    for kind in ["raw"] if matched.calibration is None else ["raw", "calibrated"]:
+        report[kind] = {f"{100 * level:g}": next(figures) for level in LEVELS}
+    return report
+
+
+def _matched(
+    samples: Sequence[Sample], found: Sequence[Detections]
+) -> tuple[np.ndarray, Detections, np.ndarray]:
+    """For each match: its squared error, its detection and its image."""
+    found = [each.above(MIN_SCORE) for each, _ in zip(found, samples, strict=True)]
+    sure, images, truth = Detections.join(found), owners(found), Truth.of(samples)
+    order = np.lexsort((-sure.scores, images))
+    sure = sure[order]
+    matches = match(truth.candidates(sure, images), MIN_IOU, truth.crowd, truth.crowd)
+    i, j = np.array([m for m in matches.items() if not truth.crowd[m[1]]], int).reshape(-1, 2).T
+    if sure.covariance is None:
+        return np.zeros(0), sure[:0], images[:0]
+    residuals = (centre_form(sure.boxes[i]) - centre_form(truth.boxes[j]))[..., None]
+    errors = (residuals * np.linalg.solve(sure.covariance[i], residuals)).sum((1, 2))
+    return errors, sure[i], images[i]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from ultralytics.utils.nms import non_max_suppression
+from torchvision.ops import batched_nms, box_convert
 
 from lcbhd.data.images import GREY, resize
 from lcbhd.detections import Detections
@@ -38,16 +38,12 @@ def _detect_batch(model: Any, images: list[np.ndarray], imgsz: int) -> list[Dete
     padding = [(0, 0), (0, -small.shape[1] % STRIDE), (0, -small.shape[2] % STRIDE), (0, 0)]
     padded = torch.from_numpy(np.pad(small, padding, constant_values=GREY))
     decoded, raw = model(padded.to(next(model.parameters()).device).permute(0, 3, 1, 2) / 255)
-    kept, cells = non_max_suppression(
-        decoded, MIN_SCORE, NMS_IOU, multi_label=True, return_idxs=True,
-        max_det=MAX_BOXES, max_nms=MAX_BOXES, max_time_img=float("inf"),
-    )  # fmt: skip
     results = []
-    for index, (rows, cell) in enumerate(zip(kept, cells, strict=True)):
-        rows, cell = rows.cpu().numpy(), cell.flatten().long()
-        boxes = np.clip(rows[:, :4] * to_picture, 0, size)
+    for index, outputs in enumerate(decoded):
+        corners, scores, labels, cell = _suppress(outputs)
+        boxes = np.clip(corners.cpu().numpy() * to_picture, 0, size)
         inside = (boxes[:, 2:] > boxes[:, :2]).all(1)  # not wholly in the padding
-        found = Detections(boxes[inside], rows[inside, 4], rows[inside, 5].astype(np.int64))
+        found = Detections(boxes, scores.cpu().numpy(), labels.cpu().numpy())[inside]
         if "spread" in raw:
             # L is in cells. Scaling a coordinate scales its row of L.
             strides = model.model[-1].strides[0, cell, None, None]
@@ -56,3 +52,16 @@ def _detect_batch(model: Any, images: list[np.ndarray], imgsz: int) -> list[Dete
             found.covariance = scale_tril @ scale_tril.transpose(0, 2, 1)
         results.append(found)
     return results
+
+
+def _suppress(outputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    """(4 + classes, cells) -> the corners, scores, labels and cells of what NMS keeps, best first.
+
+    Ultralytics' own puts every class through one NMS, whose time is quadratic in the boxes.
+    """
+    labels, cells = torch.where(outputs[4:] > MIN_SCORE)
+    scores, best = outputs[4 + labels, cells].topk(min(len(cells), MAX_BOXES))
+    labels, cells = labels[best], cells[best]
+    corners = box_convert(outputs[:4, cells].T, "cxcywh", "xyxy")
+    kept = batched_nms(corners, scores, labels, NMS_IOU)
+    return corners[kept], scores[kept], labels[kept], cells[kept]

@@ -1,0 +1,169 @@
+"""The four ways of counting AP. Lesson 11 works through them by hand."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from lcbhd.data import Sample
+from lcbhd.detections import Detections
+from lcbhd.errors import UserError, require_choice
+from lcbhd.metrics import curves
+from lcbhd.metrics.matching import Truth, area, in_ignored, match, owners
+
+THRESHOLDS = np.linspace(0.5, 0.95, 10)
+ANY = 1e5  # a side longer than any
+
+
+@dataclass(frozen=True)
+class Protocol:
+    ap: Callable[[np.ndarray, np.ndarray], float]
+    cap: int  # how many detections count
+    cap_per: str = "image and class"
+    recall_caps: tuple[int, ...] = ()
+    sizes: dict[str, tuple[float, float]] = field(default_factory=dict)  # of √area, in pixels
+
+
+PROTOCOLS = {
+    "coco": Protocol(
+        curves.sampled_ap, 100, recall_caps=(1, 10, 100),
+        sizes={"s": (0, 32), "m": (32, 96), "l": (96, ANY)},
+    ),
+    "aitod": Protocol(
+        curves.sampled_ap, 1500, recall_caps=(1, 100, 1500),
+        sizes={"vt": (0, 8), "t": (8, 16), "s": (16, 32), "m": (32, ANY)},
+    ),
+    "visdrone": Protocol(curves.area_ap, 500, "image", recall_caps=(1, 10, 100, 500)),
+    "ultralytics": Protocol(curves.trapezium_ap, 300, "image"),
+}  # fmt: skip
+
+
+def score(
+    samples: Sequence[Sample],
+    found: Sequence[Detections],
+    classes: Sequence[str],
+    protocol: str = "coco",
+) -> dict[str, Any]:
+    """Figures in percent. A size range or class with no true object gets None, never a number.
+
+    P and R are at IoU 0.5 and at `score_threshold`, the score that gives the best mean F1.
+    """
+    require_choice("protocol", protocol, PROTOCOLS)
+    rules, ignored = PROTOCOLS[protocol], _counts(samples, found)
+    images = list(zip(samples, found, strict=True))
+    if len({type(sample.id) for sample in samples}) == 1:
+        images.sort(key=lambda pair: pair[0].id or 0)  # pycocotools ranks equal scores by image id
+    samples = [_without_ignored(sample) for sample, _ in images]
+    found = [each[~in_ignored(each.boxes, sample)] for sample, each in images]
+    if not any(len(sample.boxes) for sample in samples):
+        raise UserError(f"None of the {len(samples)} images to score has a labelled object.")
+    if protocol == "ultralytics":  # its validator raises the cap to fit the fullest image
+        rules = replace(rules, cap=max(rules.cap, *(len(sample.boxes) for sample in samples)))
+    judge = _Judge(samples, found, len(classes), rules, in_given_order=protocol == "visdrone")
+    weights = np.ones(len(classes))
+    if protocol == "visdrone":  # its toolkit counts a class once for each image that holds it
+        held = np.concatenate([np.unique(sample.labels) for sample in samples]).astype(int)
+        weights = np.bincount(held, minlength=len(classes))
+
+    def mean(table: np.ndarray) -> float | None:
+        present = ~np.isnan(table[:, 0])
+        if not present.any():
+            return None
+        return _percent(np.average(table[present].mean(1), weights=weights[present]))
+
+    ap, recall, by_score = judge.tables(rules.cap)
+    sized = {name: judge.tables(rules.cap, *sides) for name, sides in rules.sizes.items()}
+    capped = {cap: judge.tables(cap)[1] if cap < rules.cap else recall for cap in rules.recall_caps}
+    best = curves.best_f1(*by_score[~np.isnan(ap[:, 0])].swapaxes(0, 1))
+    tables = {"AP": ap, "AP50": ap[:, [0]], "AP75": ap[:, [5]]}
+    at_best = {"P": by_score[:, 0, [best]], "R": by_score[:, 1, [best]]}
+    return {
+        "protocol": protocol,
+        "cap": rules.cap,
+        "cap_per": rules.cap_per,
+        "images": len(samples),
+        "over_cap": int((judge.rank >= rules.cap).sum()),
+        "ignored": {
+            "regions": sum(len(sample.ignored) for sample in samples),
+            "crowds": sum(len(sample.crowds) for sample in samples),
+            **{key: ignored[key] - left for key, left in _counts(samples, found).items()},
+        },
+        **{key: mean(table) for key, table in tables.items()},
+        **{f"AP{name}": mean(table[0]) for name, table in sized.items()},
+        **{f"AR{cap}": mean(table) for cap, table in capped.items()},
+        **{f"AR{name}": mean(table[1]) for name, table in sized.items()},
+        **{key: mean(table) for key, table in at_best.items()},
+        "score_threshold": round(float(curves.SCORES[best]), 4),
+        "classes": {
+            name: {key: _percent(table[index].mean()) for key, table in (tables | at_best).items()}
+            for index, name in enumerate(classes)
+        },
+    }
+
+
+def coco_scores(
+    samples: Sequence[Sample], found: Sequence[Detections], classes: Sequence[str]
+) -> dict[str, Any]:
+    return score(samples, found, classes, "coco")
+
+
+class _Judge:
+    """Every image's detections in one list, by class and then best first."""
+
+    def __init__(
+        self,
+        samples: Sequence[Sample],
+        found: Sequence[Detections],
+        classes: int,
+        rules: Protocol,
+        in_given_order: bool,
+    ) -> None:
+        joined = Detections.join([Detections(d.boxes, d.scores, d.labels) for d in found])
+        images, labels = owners(found), joined.labels.astype(int)
+        groups = images if rules.cap_per == "image" else images * classes + labels
+        queue = np.lexsort((groups,) if in_given_order else (-joined.scores, groups))
+        rank = np.empty(len(joined), int)  # each detection's place in the queue for its cap
+        rank[queue] = np.arange(len(joined)) - groups[queue].searchsorted(groups[queue])
+        order = np.lexsort((-joined.scores, labels))
+        self.found, self.rank, self.rules = joined[order], rank[order], rules
+        self.starts = labels[order].searchsorted(np.arange(classes + 1))
+        self.truth = Truth.of(samples)
+        self.pairs = self.truth.candidates(self.found, images[order])
+
+    def tables(self, cap: int, low: float = 0, high: float = ANY) -> tuple[np.ndarray, ...]:
+        """For one size of object: each class's AP and recall by IoU, and its `curves.by_score`."""
+        truth, classes, counted = self.truth, len(self.starts) - 1, self.rank < cap
+        optional = truth.crowd | (truth.areas < low**2) | (truth.areas > high**2)
+        objects = np.bincount(truth.labels[~optional], minlength=classes)
+        pairs = tuple(column[counted[self.pairs[0]]] for column in self.pairs)
+        areas = area(self.found.boxes)
+        could_be_wrong = counted & (areas >= low**2) & (areas <= high**2)
+        ap, recall = np.full((2, classes, len(THRESHOLDS)), np.nan)
+        by_score = np.full((classes, 2, len(curves.SCORES)), np.nan)
+        for step, threshold in enumerate(THRESHOLDS):
+            matches = match(pairs, threshold, truth.crowd, optional)
+            right, judged = np.zeros(len(counted), bool), could_be_wrong.copy()
+            right[[*matches]] = judged[[*matches]] = ~optional[[*matches.values()]]
+            for label in np.flatnonzero(objects):
+                start, end = self.starts[label : label + 2]
+                rows, count = start + np.flatnonzero(judged[start:end]), objects[label]
+                ap[label, step] = self.rules.ap(*curves.curve(right[rows], count))
+                recall[label, step] = right[rows].sum() / count
+                if step == 0:
+                    by_score[label] = curves.by_score(right[rows], self.found.scores[rows], count)
+        return ap, recall, by_score
+
+
+def _without_ignored(sample: Sample) -> Sample:
+    kept = ~in_ignored(sample.boxes, sample)
+    areas = None if sample.areas is None else sample.areas[kept]
+    return replace(sample, boxes=sample.boxes[kept], labels=sample.labels[kept], areas=areas)
+
+
+def _counts(samples: Sequence[Sample], found: Sequence[Detections]) -> dict[str, int]:
+    return {"objects": sum(len(s.boxes) for s in samples), "detections": sum(map(len, found))}
+
+
+def _percent(value: float) -> float | None:
+    return None if np.isnan(value) else round(100 * float(value), 4)
