@@ -1,4 +1,4 @@
-"""Small object detection, step by step: LCB-Net and a fast selective scan.
+"""Small object detection, step by step: LCB-Net, HD-BSNet and a fast selective scan.
 
 Names load on first use, so importing the package costs nothing and starts no detector framework.
 """
@@ -8,7 +8,7 @@ from typing import Any
 
 __version__ = "0.1.0"
 
-_SUBMODULES = {"course", "data", "losses", "metrics", "nn", "ssm", "yolo"}
+_SUBMODULES = {"course", "data", "losses", "metrics", "mmdet", "nn", "ssm", "yolo"}
 _HOMES = {
     "selective_scan": "ssm",
     "bdl_loss": "losses",

@@ -1,8 +1,11 @@
 """Which device to compute on."""
 
+import os
+
 import torch
 
-from lcbhd.errors import require_choice
+from lcbhd import processes
+from lcbhd.errors import UserError, require_choice
 
 
 def available() -> list[str]:
@@ -11,10 +14,12 @@ def available() -> list[str]:
 
 
 def choose(name: str | None = None) -> torch.device:
-    """By default the first CUDA GPU, else the CPU. `cuda` and `0` both mean `cuda:0`."""
-    if name is None:
-        return torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
-    name = str(name).lower()
-    full = "cuda:0" if name == "cuda" else f"cuda:{name}" if name.isdecimal() else name
+    """By default a CUDA GPU, else the CPU. `cuda` is the first, or under torchrun one's own."""
+    default = "cuda" if torch.cuda.is_available() else "cpu"
+    name = default if name is None else str(name).lower()
+    if "," in name:
+        raise UserError("For several GPUs, run  torchrun --nproc-per-node N -m lcbhd train ...")
+    own = os.environ["LOCAL_RANK"] if processes.count() > 1 else 0
+    full = f"cuda:{own}" if name == "cuda" else f"cuda:{name}" if name.isdecimal() else name
     require_choice("device", full, available())
     return torch.device(full)

@@ -1,6 +1,6 @@
-"""The models on offer, and their switches. Nothing here loads a framework."""
+"""The models on offer, and their switches. Importing this loads no framework."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
 
@@ -12,7 +12,28 @@ from lcbhd.settings import require_range, updated
 
 
 @dataclass(frozen=True)
-class Switches:
+class BlockSwitches:
+    """HD-BSNet's block, on the stride-4 level of either framework."""
+
+    hdpm: bool = False
+    bsmm: bool = False
+    pmfm: bool = False
+    wiring: str = "paper"  # or `released`, as the authors' code has it
+    focus: str = "pmfm"  # or `lapm`, the serial form
+
+    def __post_init__(self) -> None:
+        require_choice("wiring", self.wiring, WIRINGS)
+        require_choice("focus", self.focus, FOCUSES)
+
+    @property
+    def block(self) -> dict[str, Any]:
+        """`nn.HDBSNet`'s options; none if all its parts are off."""
+        options = {name: getattr(self, name) for name in BlockSwitches.__annotations__}
+        return options if self.hdpm or self.bsmm or self.pmfm else {}
+
+
+@dataclass(frozen=True)
+class Switches(BlockSwitches):
     """The defaults are a plain YOLO."""
 
     mamba: bool = False  # SL-Mamba on each output of the neck
@@ -21,43 +42,69 @@ class Switches:
     bidirectional: bool = False  # a second scan from the other end; not in the paper
     cbam: bool = False
     box_loss: str = "ciou"
-    hdpm: bool = False  # HD-BSNet's three parts, on the stride-4 level
-    bsmm: bool = False
-    pmfm: bool = False
-    wiring: str = "paper"  # or `released`, as the authors' code has it
-    focus: str = "pmfm"  # or `lapm`, the serial form
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_choice("box_loss", self.box_loss, ["bdl", *OVERLAP_LOSSES])
-        require_choice("wiring", self.wiring, WIRINGS)
-        require_choice("focus", self.focus, FOCUSES)
         require_range(self, layers=(1, 16))
 
 
-_LCB_NET = Switches(mamba=True, cbam=True, box_loss="bdl")
+@dataclass(frozen=True)
+class RCNNSwitches(BlockSwitches):
+    """The defaults are mmdet's own network. Each recipe sets the first two."""
 
-# name: (the Ultralytics network it is built on, its switches)
-MODELS = {
+    anchor_scale: float = 8.0  # an anchor's side, in cells of its level
+    proposals: int = 3000  # regions that the first stage hands to the second
+    depth: int = 50  # of the ResNet; 18 suits a CPU
+    width: int = 256  # channels of the pyramid; 64 suits a CPU
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_choice("depth", str(self.depth), ["18", "50"])
+        require_range(self, anchor_scale=(0.5, 32), proposals=(1, 20_000), width=(8, 512))
+        if self.width % 4:
+            raise UserError(f"width must be a multiple of 4; got {self.width}.")
+
+
+_LCB_NET = Switches(mamba=True, cbam=True, box_loss="bdl")
+_RCNNS = ("faster-rcnn", "cascade-rcnn", "detectors")
+
+# name: (the framework's network that it is built on, its switches)
+MODELS: dict[str, tuple[str, Any]] = {
     "lcb-net-n": ("yolov8n", _LCB_NET),
     "lcb-net-s": ("yolov8s", _LCB_NET),
-    "hd-bsnet-yolo11n": ("yolo11n-p2", Switches(hdpm=True, bsmm=True, pmfm=True)),
-} | {
-    base + level: (base + level, Switches())
-    for base in ("yolov8n", "yolov8s", "yolo11n")
-    for level in ("", "-p2")
+    **{
+        base + level: (base + level, Switches())
+        for base in ("yolov8n", "yolov8s", "yolo11n")
+        for level in ("", "-p2")
+    },
+    **{base: (base, RCNNSwitches()) for base in _RCNNS},
+}
+MODELS |= {
+    f"hd-bsnet-{base.removesuffix('-p2')}": (
+        base,
+        replace(MODELS[base][1], hdpm=True, bsmm=True, pmfm=True),
+    )
+    for base in ("yolo11n-p2", *_RCNNS)
 }
 
 
-def resolve(name: str, switches: dict[str, object]) -> tuple[str, Switches]:
+def is_rcnn(name: str) -> bool:
     require_choice("model", name, MODELS)
+    return MODELS[name][0] in _RCNNS
+
+
+def resolve(name: str, switches: dict[str, object]) -> tuple[str, Any]:
+    rcnn = is_rcnn(name)
     base, defaults = MODELS[name]
     chosen = updated(defaults, switches, "switch")
-    if (chosen.hdpm or chosen.bsmm or chosen.pmfm) and not base.endswith("-p2"):
+    if chosen.block and not rcnn and not base.endswith("-p2"):
         raise UserError(f"hdpm, bsmm and pmfm need a stride-4 level, such as {base}-p2 has.")
+    if base == "detectors" and chosen.depth != 50:
+        raise UserError("DetectoRS is built on bottleneck blocks, so its depth must be 50.")
     return base, chosen
 
 
 def framework(name: str) -> Any:
-    """The subpackage that builds, trains and runs this model."""
-    require_choice("model", name, MODELS)
-    return import_module("lcbhd.yolo")
+    """The subpackage for a model. Each has `build_model`, `pretrained`, `fit` and `detect`."""
+    return import_module("lcbhd.mmdet" if is_rcnn(name) else "lcbhd.yolo")

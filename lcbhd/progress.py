@@ -1,5 +1,6 @@
 """One progress bar and short notes, the same in a terminal and in a notebook."""
 
+import os
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -12,11 +13,17 @@ def bar(items: Iterable[Any], label: str, **options: Any) -> Any:
     redraws_in_place = sys.stderr.isatty() or _in_notebook()
     pause = 0.5 if redraws_in_place else 60  # a log file keeps every redraw
     options = {"delay": 1, "leave": False, "mininterval": pause, "maxinterval": 120} | options
+    options["disable"] = options.get("disable") or not _speaks()
     return tqdm(items, desc=label, file=_stream(), **options)
 
 
 def note(text: str) -> None:
-    tqdm.write(text, file=_stream())
+    if _speaks():
+        tqdm.write(text, file=_stream())
+
+
+def _speaks() -> bool:
+    return os.environ.get("LOCAL_RANK", "0") == "0"  # one of torchrun's processes on each machine
 
 
 def _stream() -> Any:

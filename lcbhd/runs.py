@@ -10,7 +10,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from lcbhd import weights
+from lcbhd import processes, weights
 from lcbhd.errors import UserError
 from lcbhd.files import read_json
 
@@ -53,7 +53,8 @@ class Run:
         """The system lets go of the lock when a process dies, so a killed run can resume."""
         lock = FileLock(self.folder / ".lock", blocking=False)
         try:
-            lock.acquire()
+            if processes.rank() == 0:
+                lock.acquire()
         except Timeout:
             raise UserError(f"Another process is training in {self.folder}.") from None
         try:

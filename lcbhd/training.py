@@ -4,24 +4,23 @@ import re
 import time
 import zlib
 from collections.abc import Callable
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from lcbhd import __version__, devices, models, progress, recipes, runs, weights, yolo
+from lcbhd import __version__, devices, models, processes, progress, recipes, runs, weights
 from lcbhd.data import Dataset, load
 from lcbhd.detector import Detector
 from lcbhd.errors import UserError, require_choice
 from lcbhd.evaluation import evaluate, note_problems
 from lcbhd.files import write_json
+from lcbhd.journal import History, Journal
 from lcbhd.metrics import calibrate, coco_scores
 from lcbhd.runs import Run
 
-History = list[dict[str, float]]
-_SWITCHES = [field.name for field in fields(models.Switches)]
-_RECIPE = [field.name for field in fields(recipes.Recipe)]
+_PRETRAINED = ("coco", "imagenet")
 
 
 def train(
@@ -36,24 +35,23 @@ def train(
     on_epoch: Callable[[History], None] | None = None,
     **settings: object,
 ) -> Run:
-    """Train, calibrate on the tuning split, and score the last epoch's averaged weights.
+    """Train, calibrate on the tuning split, and score the last epoch's weights.
 
     recipe: `paper`, `laptop` or `scenes`. By default `scenes` for generated data, else `paper`.
-    init: a weights file of ours, or `coco`. By default training starts from scratch.
+        For an R-CNN, `paper` is one of `ai-tod` and `visdrone`.
+    init: a weights file of ours; `coco` for a YOLO, `imagenet` for an R-CNN. By default, none.
     resume: go on with the run in `out`, or the newest default one, under its own settings.
     on_epoch: called with one row of losses for each epoch so far.
-    settings: fields of `models.Switches` and `recipes.Recipe`, such as `epochs=5, cbam=False`.
+    settings: the model's switches and the recipe's fields, such as `epochs=5, cbam=False`.
     """
-    models.resolve(model, {})
-    for key in settings:
-        require_choice("setting", key, _SWITCHES + _RECIPE)
+    framework = models.framework(model)
     where, dataset = devices.choose(device), load(data)
     name = re.sub(r"[^\w]+", "-", f"{model}-{dataset.name}".lower())
     run = Run(Path(out).expanduser() if out else runs.latest(name)) if resume else None
     if run and not run.plan_file.exists():  # killed before it began, or a script's first start
-        progress.note(f"{run.folder} holds no run to resume, so this one starts from scratch.")
+        progress.note(f"{run.folder} holds no run to resume, so a new one starts there.")
         run = None
-    plan = _plan(model, dataset, recipe, init, settings, run.plan if run else None)
+    plan, chosen = _plan(model, dataset, recipe, init, settings, run.plan if run else None)
     if run and run.metrics_file.exists():
         progress.note(f"The run in {run.folder} is finished.")
         return run
@@ -61,19 +59,19 @@ def train(
     progress.note(repr(dataset))
     note_problems(dataset)
     _check_pictures(dataset)
-    torch.manual_seed(plan["recipe"]["seed"])
-    network = yolo.build_model(model, len(dataset.classes), **plan["switches"])
-    if plan["recipe"]["small_start"]:
+    torch.manual_seed(chosen.seed)
+    network = framework.build_model(model, len(dataset.classes), **plan["switches"])
+    if plan["recipe"].get("small_start"):
         network.start_small()
     if plan["init"] and not (run and run.checkpoint.exists()):
         _initialise(network, model, plan["init"], dataset.classes)
-    run = run or Run(runs.new_folder(out, name, ", or add --resume to go on with a run there"))
-    with run.held():
-        write_json(run.plan_file, plan)
-        progress.note(f"Training {model} on {where}, {plan['recipe_name']} recipe, in {run.folder}")
-        if plan["recipe_name"] == "paper" and where.type == "cpu":
-            progress.note("The paper's recipe is meant for a GPU; --recipe laptop suits a CPU.")
-        _fit(run, network, dataset, where, on_epoch)
+    with processes.joined(where):
+        advice = ", or add --resume to go on with a run there"
+        run = run or Run(processes.by_first(lambda: runs.new_folder(out, name, advice)))
+        with run.held():
+            processes.by_first(lambda: write_json(run.plan_file, plan))
+            _announce(plan, where, run)
+            _fit(run, plan, chosen, network, dataset, where, on_epoch)
     return run
 
 
@@ -84,23 +82,26 @@ def _plan(
     init: str | Path | None,
     settings: dict[str, object],
     stored: dict[str, Any] | None,
-) -> dict[str, Any]:
+) -> tuple[dict[str, Any], recipes.Basics]:
     """Everything that decides a run. A resumed run takes what is not given from `stored`."""
-    if init is not None and init not in ("coco", "imagenet"):
+    if init is not None and init not in _PRETRAINED:
         init = Path(init).expanduser().resolve()
     if stored:
+        if stored["model"] != model:
+            raise UserError(f"Cannot resume: that run trains {stored['model']}, not {model}.")
         recipe, init = recipe or stored["recipe_name"], init or stored["init"]
         settings = stored["switches"] | stored["recipe"] | settings
     recipe = recipe or ("scenes" if dataset.format == "scenes" else "paper")
-    _, switches = models.resolve(model, {k: v for k, v in settings.items() if k in _SWITCHES})
-    changes = {k: v for k, v in settings.items() if k in _RECIPE}
+    switches, chosen = _settle(model, dataset, recipe, init == "imagenet", settings)
+    if chosen.batch % processes.count():
+        raise UserError(f"{processes.count()} processes cannot share batches of {chosen.batch}.")
     plan = {
         "lcbhd": stored["lcbhd"] if stored else __version__,
         "model": model,
         "switches": asdict(switches),
         "init": init and str(init),
         "recipe_name": recipe,
-        "recipe": asdict(recipes.choose(recipe, switches.box_loss, dataset.overhead, **changes)),
+        "recipe": asdict(chosen),
         "classes": dataset.classes,
         "labels": zlib.crc32(
             b"".join(s.boxes.tobytes() + s.labels.tobytes() for s in dataset.samples)
@@ -109,7 +110,37 @@ def _plan(
     }
     if stored:
         _require_same(plan, stored)
-    return plan
+    return plan, chosen
+
+
+def _settle(
+    model: str, dataset: Dataset, recipe: str, imagenet: bool, settings: dict[str, object]
+) -> tuple[Any, recipes.Basics]:
+    """The model's switches and the recipe, each with its share of the user's settings."""
+    rcnn, names = models.is_rcnn(model), asdict(models.MODELS[model][1])
+    for key in settings:
+        require_choice(
+            "setting", key, names | asdict(recipes.RCNNRecipe() if rcnn else recipes.Recipe())
+        )
+    switched = {key: value for key, value in settings.items() if key in names}
+    changes = {key: value for key, value in settings.items() if key not in names}
+    if rcnn:
+        chosen, defaults = recipes.for_rcnn(recipe, dataset.protocol)
+        chosen = replace(chosen, frozen=imagenet and not chosen.crop)  # as mmdet's configs have it
+        _, switches = models.resolve(model, defaults | switched)
+        return switches, recipes.fitted(chosen, dataset.overhead, changes)
+    _, switches = models.resolve(model, switched)
+    return switches, recipes.choose(recipe, switches.box_loss, dataset.overhead, **changes)
+
+
+def _announce(plan: dict[str, Any], device: torch.device, run: Run) -> None:
+    model, name = plan["model"], plan["recipe_name"]
+    progress.note(f"Training {model} on {device}, {name} recipe, in {run.folder}")
+    papers = name not in ("laptop", "scenes")
+    if papers and device.type == "cpu":
+        progress.note("The paper's recipe is meant for a GPU; --recipe laptop suits a CPU.")
+    if papers and models.is_rcnn(model) and not plan["init"]:
+        progress.note("This run starts from scratch. The paper's R-CNNs use --init imagenet.")
 
 
 def _require_same(plan: dict[str, Any], stored: dict[str, Any]) -> None:
@@ -133,20 +164,19 @@ def _check_pictures(dataset: Dataset) -> None:
 
 def _initialise(network: Any, model: str, init: str, classes: list[str]) -> None:
     """Copy each tensor whose name and shape fit, and say which are new."""
-    if init == "imagenet":
-        raise UserError(f"{model} has no ImageNet weights. Use --init coco, or a weights file.")
-    if init == "coco":
-        tensors, their_classes = yolo.coco_weights(model)
+    if init in _PRETRAINED:
+        tensors, their_classes = models.framework(model).pretrained(model, init, network)
     else:
         card, tensors = weights.read(init)
         their_classes = card.classes
     own = network.state_dict()
-    unfit = set() if their_classes == classes else network.class_tensors()
-    fit = {k: v for k, v in tensors.items() if k in own.keys() - unfit and v.shape == own[k].shape}
+    wanted = own.keys() - (set() if their_classes == classes else network.class_tensors())
+    fit = {k: v for k, v in tensors.items() if k in wanted and v.shape == own[k].shape}
     if next(iter(own)) not in fit:
         raise UserError(f"{init} is a network of another size than {model}.")
     network.load_state_dict(fit, strict=False)
-    new = sorted({".".join(key.split(".")[:3]) for key in own.keys() - fit.keys()})
+    missing = (key for key in own.keys() - fit.keys() if not key.endswith("num_batches_tracked"))
+    new = sorted({".".join(key.split(".")[: 2 + key.startswith("model.")]) for key in missing})
     progress.note(
         f"Loaded {len(fit)} of {len(own)} tensors from {Path(init).name}. "
         + (f"The new ones are in {', '.join(new)}." if new else "None is new.")
@@ -155,40 +185,47 @@ def _initialise(network: Any, model: str, init: str, classes: list[str]) -> None
 
 def _fit(
     run: Run,
+    plan: dict[str, Any],
+    recipe: recipes.Basics,
     network: Any,
     dataset: Dataset,
     device: torch.device,
     on_epoch: Callable[[History], None] | None,
 ) -> None:
-    plan, started = run.plan, time.monotonic()
-    recipe, tune = recipes.Recipe(**plan["recipe"]), dataset.splits["tune"]
+    tune, started = dataset.splits["tune"], time.monotonic()
     card = weights.Card(
         plan["model"], plan["switches"], dataset.classes, dataset.class_ids, recipe.imgsz
     )
 
-    def review(averaged: torch.nn.Module, history: History) -> None:
+    def review(model: torch.nn.Module, history: History) -> None:
         nonlocal started
         row = history[-1]
         due = recipe.tune_every and (
             row["epoch"] % recipe.tune_every == 0 or row["epoch"] == recipe.epochs
         )
         if due and any(len(sample.boxes) for sample in tune):
-            found = Detector(averaged, card).on_samples(tune, quiet=True)
+            found = Detector(model, card).on_samples(tune, quiet=True)
             scores = coco_scores(tune, found, dataset.classes)
             row.update(tune_AP=scores["AP"], tune_AP50=scores["AP50"])
         row["seconds"], started = round(time.monotonic() - started, 2), time.monotonic()
         if on_epoch:
             on_epoch(history)
 
-    trainer = yolo.Trainer(network, dataset, recipe, device, run.checkpoint, review)
-    trainer.train()
-    averaged = trainer.ema.ema
-    if plan["switches"]["box_loss"] == "bdl":
-        scale = calibrate(tune, Detector(averaged, card).on_samples(tune))
-        card = replace(card, covariance_scale=scale)
-        if scale is None:
-            progress.note("Too few objects were found to calibrate: covariances stay raw.")
-    weights.write(run.weights, card, averaged.state_dict())
-    scores = evaluate(replace(dataset, problems=[]), weights=run.weights, device=str(device))
-    write_json(run.metrics_file, scores | {"history": trainer.history})
-    run.checkpoint.unlink()
+    def finish() -> None:
+        nonlocal card
+        if plan["switches"].get("box_loss") == "bdl":
+            scale = calibrate(tune, Detector(trained, card).on_samples(tune))
+            card = replace(card, covariance_scale=scale)
+            if scale is None:
+                progress.note("Too few objects were found to calibrate: covariances stay raw.")
+        weights.write(run.weights, card, trained.state_dict())
+        scores = evaluate(replace(dataset, problems=[]), weights=run.weights, device=str(device))
+        write_json(run.metrics_file, scores | {"history": journal.history})
+        run.checkpoint.unlink()
+
+    journal = Journal(recipe, run.checkpoint, review)
+    try:
+        trained = models.framework(card.model).fit(network, dataset, recipe, device, journal)
+    finally:
+        journal.bar.close()
+    processes.by_first(finish)

@@ -14,9 +14,11 @@ from ultralytics.utils import DEFAULT_CFG_DICT
 import lcbhd
 from lcbhd import UserError, recipes, weights
 from lcbhd.data import Sample
-from lcbhd.yolo import Trainer, build_model
+from lcbhd.journal import Journal
+from lcbhd.yolo import build_model
 from lcbhd.yolo.dataset import TrainingSet
 from lcbhd.yolo.optimiser import AdamWithMuon
+from lcbhd.yolo.trainer import Trainer
 
 
 def contents(folder):
@@ -141,7 +143,8 @@ def test_init_coco_reads_an_ultralytics_checkpoint(yolo_folder, tiny, tmp_path, 
 
 def test_optimiser_and_threads(tmp_path):
     model, threads = build_model("lcb-net-n", 3), torch.get_num_threads()
-    arguments = lcbhd.data.scenes(10), recipes.Recipe(), torch.device("cpu"), tmp_path / "c", print
+    journal = Journal(recipes.Recipe(), tmp_path / "checkpoint.pt", print)
+    arguments = lcbhd.data.scenes(10), journal.recipe, torch.device("cpu"), journal
     optimizer = Trainer(model, *arguments).build_optimizer(model, name="AdamW", decay=0.1)
     decay = {p: group["weight_decay"] for group in optimizer.param_groups for p in group["params"]}
     block = model.model[-1].context[0].blocks[0].mamba
@@ -151,7 +154,7 @@ def test_optimiser_and_threads(tmp_path):
 
 @pytest.mark.parametrize("crop", [0, 96, 128])
 def test_labels_stay_on_their_object_through_augmentation(crop, monkeypatch):
-    monkeypatch.setattr("lcbhd.yolo.dataset.ANYWHERE", 0)
+    monkeypatch.setattr("lcbhd.feed.ANYWHERE", 0)
     image = np.zeros((200, 512, 3), np.uint8)
     image[20:80, 400:490, 0] = 255
     sample = Sample("a", image, 512, 200, np.array([[400.0, 20, 490, 80]]), np.array([0]))

@@ -20,11 +20,11 @@ _before = {key: os.environ[key] for key in _ENVIRONMENT if key in os.environ}
 os.environ.update(_ENVIRONMENT)
 try:
     from lcbhd.yolo.inference import detect
-    from lcbhd.yolo.model import build_model, coco_weights
-    from lcbhd.yolo.trainer import Trainer
+    from lcbhd.yolo.model import build_model, pretrained
+    from lcbhd.yolo.trainer import fit
 finally:
     for _key in _ENVIRONMENT:
         del os.environ[_key]
     os.environ.update(_before)
 
-__all__ = ["Trainer", "build_model", "coco_weights", "detect"]
+__all__ = ["build_model", "detect", "fit", "pretrained"]

@@ -30,12 +30,8 @@ class Head(Detect):
             self.spread.extend(nn.Conv2d(box[-1].in_channels, 10, 1) for box in self.cv2)
             for parameter in self.spread.parameters():
                 nn.init.zeros_(parameter)  # Σ starts as the identity
-        parts = (switches.hdpm, switches.bsmm, switches.pmfm)
-        self.refine = None
-        if any(parts):
-            self.refine = HDBSNet(
-                channels[0], channels[-1], *parts, switches.wiring, switches.focus
-            )
+        block = switches.block
+        self.refine = HDBSNet(channels[0], channels[-1], **block) if block else None
 
     def forward_head(self, x: list[Tensor], box_head: Any, cls_head: Any) -> dict[str, Any]:
         """`boxes`, `scores` and, for BDL, `spread`: each (batch, channels, cells of all levels)."""

@@ -72,12 +72,16 @@ class Model(DetectionModel):
 
 def build_model(name: str, num_classes: int = 80, **switches: object) -> Model:
     """An untrained Ultralytics DetectionModel. `lcbhd.models` lists the names and switches."""
+    if models.is_rcnn(name):
+        raise UserError(f"{name} is no YOLO. Build it with lcbhd.mmdet.build_model.")
     base, chosen = models.resolve(name, switches)
     return Model(base, num_classes, chosen)
 
 
-def coco_weights(name: str) -> tuple[dict[str, Tensor], list[str]]:
+def pretrained(name: str, source: str, model: Model) -> tuple[dict[str, Tensor], list[str]]:
     """Tensors and class names of Ultralytics' COCO-trained YOLO under this model."""
+    if source != "coco":
+        raise UserError(f"{name} has no ImageNet weights. Use --init coco, or a weights file.")
     file = cache_folder() / f"{models.resolve(name, {})[0].removesuffix('-p2')}.pt"
     if not file.exists():
         url = f"{_RELEASE}/{file.name}"
@@ -85,5 +89,5 @@ def coco_weights(name: str) -> tuple[dict[str, Tensor], list[str]]:
             safe_download(url, file, retry=1, min_bytes=1e6)
         except OSError:
             raise UserError(f"Cannot download {url}. Save it as {file}, then retry.") from None
-    model, _ = load_checkpoint(str(file))
-    return model.state_dict(), list(model.names.values())
+    official, _ = load_checkpoint(str(file))
+    return official.state_dict(), list(official.names.values())

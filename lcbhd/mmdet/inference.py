@@ -1,0 +1,25 @@
+"""From pictures to detections, by mmdet's own test step."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from mmdet.structures import DetDataSample
+
+from lcbhd.data.images import resize
+from lcbhd.detections import Detections
+
+
+def detect(model: Any, images: Iterable[np.ndarray], imgsz: int) -> Iterator[Detections]:
+    """Run a model in eval mode on RGB pictures, one by one: PMFM would see a batch's padding."""
+    for image in images:
+        small = resize(image, imgsz)
+        ratio = np.divide(small.shape[1::-1], image.shape[1::-1]).tolist()
+        about = DetDataSample(metainfo={"img_shape": small.shape[:2], "scale_factor": ratio})
+        batch = {"inputs": [torch.from_numpy(small).permute(2, 0, 1)], "data_samples": [about]}
+        with torch.no_grad():
+            found = model.test_step(batch)[0].pred_instances.numpy()
+        boxes = np.clip(found.bboxes, 0, np.array(image.shape[1::-1] * 2, np.float32))
+        inside = (boxes[:, 2:] > boxes[:, :2]).all(1)  # not wholly in the padding
+        yield Detections(boxes[inside], found.scores[inside], found.labels[inside])

@@ -1,0 +1,116 @@
+"""Faster R-CNN, Cascade R-CNN and DetectoRS, from the configs that mmdet ships."""
+
+from pathlib import Path
+from typing import Any
+
+import mmdet
+import torch
+import torch.nn.functional as F
+from huggingface_hub import hf_hub_download
+from mmcv.ops import SAConv2d
+from mmdet.models import TwoStageDetector
+from mmengine import Config, DefaultScope, MMLogger
+from safetensors.torch import load_file
+from torch import Tensor
+
+from lcbhd import models
+from lcbhd.errors import UserError
+from lcbhd.mmdet.plugin import Refined
+
+# By path: mmengine finds `mmdet::` names with pkg_resources, which setuptools no longer has.
+CONFIGS = Path(mmdet.__file__).parent / ".mim/configs"
+_FILES = {
+    "faster-rcnn": "_base_/models/faster-rcnn_r50_fpn.py",
+    "cascade-rcnn": "_base_/models/cascade-rcnn_r50_fpn.py",
+    "detectors": "detectors/detectors_cascade-rcnn_r50_1x_coco.py",
+}
+MIN_SCORE = 0.001
+MIN_SIDE = 128  # DetectoRS mirrors two cells at stride 32, and BatchNorm needs two at stride 64
+
+
+def each(part: Any) -> list[Any]:
+    """A cascade has a list where Faster R-CNN has one."""
+    return part if isinstance(part, list) else [part]
+
+
+def config(base: str, num_classes: int, switches: models.RCNNSwitches) -> Any:
+    """mmdet's config with our switches, and with BatchNorm unfrozen for a start from scratch."""
+    model, width = Config.fromfile(CONFIGS / _FILES[base]).model, switches.width
+    model.data_preprocessor.bgr_to_rgb = False  # our pictures are RGB already
+    free = {"depth": switches.depth, "frozen_stages": -1, "norm_eval": False}
+    model.backbone.update(free, init_cfg=None)
+    if base == "detectors":
+        model.neck.rfp_backbone.update(free, pretrained=None, rfp_inplanes=width)
+        model.neck.aspp_out_channels = width // 4
+    if switches.depth == 18:
+        model.neck.in_channels = [64, 128, 256, 512]
+    model.neck.out_channels = model.roi_head.bbox_roi_extractor.out_channels = width
+    model.rpn_head.update(in_channels=width, feat_channels=width)
+    model.rpn_head.anchor_generator.scales = [switches.anchor_scale]
+    for head in each(model.roi_head.bbox_head):
+        head.update(num_classes=num_classes, in_channels=width, fc_out_channels=4 * width)
+    for stage in (model.train_cfg.rpn_proposal, model.test_cfg.rpn):
+        stage.update(nms_pre=switches.proposals, max_per_img=switches.proposals)
+    model.train_cfg.rpn.assigner.gpu_assign_thr = 512  # more objects are matched on the CPU
+    model.test_cfg.rcnn.update(score_thr=MIN_SCORE, max_per_img=-1)
+    return model
+
+
+class Model(Refined, TwoStageDetector):
+    """mmdet's FasterRCNN and CascadeRCNN are both this class, with different heads."""
+
+    def extract_feat(self, image: Tensor) -> tuple[Tensor, ...]:
+        height, width = image.shape[2:]
+        image = F.pad(image, (0, max(MIN_SIDE - width, 0), 0, max(MIN_SIDE - height, 0)))
+        return super().extract_feat(image.contiguous(memory_format=torch.channels_last))
+
+    def backbones(self) -> dict[str, Any]:
+        """By name. DetectoRS has a second ResNet in its neck."""
+        return {name: m for name, m in self.named_modules() if hasattr(m, "frozen_stages")}
+
+    def freeze(self, classes: list[str]) -> None:
+        """For prediction only, from now on."""
+        self.eval()
+
+    def class_tensors(self) -> set[str]:
+        """The state dict's keys whose rows stand for particular classes."""
+        layers = (".fc_cls.",) if hasattr(self.roi_head, "num_stages") else (".fc_cls.", ".fc_reg.")
+        return {key for key in self.state_dict() if any(layer in key for layer in layers)}
+
+
+def build_model(name: str, num_classes: int = 80, **switches: object) -> Model:
+    """An untrained mmdet detector. `lcbhd.models` lists the names and switches."""
+    if not models.is_rcnn(name):
+        raise UserError(f"{name} is no R-CNN. Build it with lcbhd.yolo.build_model.")
+    base, chosen = models.resolve(name, switches)
+    settings = config(base, num_classes, chosen)
+    del settings["type"]
+    if not MMLogger.check_instance_created("lcbhd"):
+        MMLogger.get_instance("lcbhd", log_level="ERROR")  # or mmengine lists every tensor
+    with DefaultScope.overwrite_default_scope("mmdet"):
+        model = Model(chosen.block or None, **settings)
+    model.init_weights()
+    # DetectoRS's additions should start by changing nothing. mmdet's start from scratch makes
+    # them random, and their offsets then overflow within a few steps.
+    for key, module in model.named_modules():
+        if isinstance(module, SAConv2d):
+            module.init_weights()
+        elif key.endswith(".rfp_conv"):
+            for parameter in module.parameters():
+                torch.nn.init.zeros_(parameter)
+    return model
+
+
+def pretrained(name: str, source: str, model: Model) -> tuple[dict[str, Tensor], list[str]]:
+    """torchvision's ImageNet ResNet, which mmdet's configs name, as each backbone's tensors."""
+    if source != "imagenet":
+        raise UserError(f"{name} has no COCO weights. Use --init imagenet, or a weights file.")
+    repository = f"timm/resnet{model.backbone.depth}.tv_in1k"
+    try:
+        tensors = load_file(hf_hub_download(repository, "model.safetensors"))
+    except OSError:
+        raise UserError(
+            f"Cannot download {repository} from the Hugging Face hub. Connect once, or copy "
+            "the hub's cache folder from a machine that has it."
+        ) from None
+    return {f"{at}.{key}": t for at in model.backbones() for key, t in tensors.items()}, []

@@ -1,0 +1,154 @@
+"""mmengine's runner, given our model, our data and our journal."""
+
+from collections import Counter
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+import torch
+from mmdet.datasets.transforms import PackDetInputs, RandomFlip
+from mmdet.structures.bbox import HorizontalBoxes
+from mmengine.dataset import Compose, DefaultSampler, pseudo_collate
+from mmengine.hooks import Hook
+from mmengine.model import MMDistributedDataParallel
+from mmengine.runner import Runner, set_random_seed
+from torch.utils.data import DataLoader
+
+from lcbhd import processes
+from lcbhd.data import Dataset
+from lcbhd.feed import Feed
+from lcbhd.journal import Journal
+from lcbhd.mmdet.model import Model, each
+from lcbhd.recipes import RCNNRecipe
+
+
+class TrainingSet(torch.utils.data.Dataset):
+    def __init__(self, feed: Feed) -> None:
+        self.feed = feed
+        chances = {"horizontal": feed.recipe.fliplr, "vertical": feed.recipe.flipud}
+        flips = [RandomFlip(chance, direction) for direction, chance in chances.items()]
+        self.pipeline = Compose([*flips, PackDetInputs(meta_keys=["img_shape"])])
+
+    def __len__(self) -> int:
+        return len(self.feed)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        sample, image, boxes = self.feed[index]
+        whole, cut = HorizontalBoxes(boxes), HorizontalBoxes(boxes)
+        cut.clip_(image.shape[:2])
+        return self.pipeline(
+            {
+                "img": image.copy(),
+                "img_shape": image.shape[:2],
+                "gt_bboxes": cut,
+                "gt_bboxes_labels": sample.labels.astype(np.int64),
+                "gt_ignore_flags": (cut.areas <= whole.areas / 4).numpy(),  # mostly out of view
+            }
+        )
+
+
+class _Runner(Runner):
+    def wrap_model(self, _: None, model: Model) -> Any:
+        """The stock one moves the model to a device of its own choice."""
+        if processes.count() == 1:
+            return model
+        return MMDistributedDataParallel(module=model, broadcast_buffers=False)
+
+    def setup_env(self, _: object) -> None:
+        """The stock one changes how the whole program starts processes."""
+        self._rank, self._world_size, self._timestamp = processes.rank(), processes.count(), "log"
+
+    def _init_model_weights(self) -> None:
+        """The model comes initialised."""
+
+    def _log_env(self, _: object) -> None:
+        """The stock one looks for compilers."""
+
+    def dump_config(self) -> None:
+        """run.json is the record."""
+
+
+class _JournalHook(Hook):
+    priority = "LOWEST"
+
+    def __init__(self, model: Model, journal: Journal) -> None:
+        self.model, self.journal = model, journal
+
+    def _parts(self, runner: Any) -> dict[str, Any]:
+        schedules = {f"schedule {i}": part for i, part in enumerate(runner.param_schedulers)}
+        return {"model": self.model, "optimizer": runner.optim_wrapper, **schedules}
+
+    def before_run(self, runner: Any) -> None:
+        self.journal.resume(self._parts(runner))
+        done, steps = len(self.journal.history), len(runner.train_dataloader)
+        runner.train_loop._epoch, runner.train_loop._iter = done, done * steps
+        self.journal.open_bar(steps)
+
+    def before_train_epoch(self, runner: Any) -> None:
+        set_random_seed(self.journal.seed)
+        runner.train_dataloader.sampler.set_epoch(runner.epoch)
+        self.sums: Any = Counter()
+
+    def after_train_iter(self, runner: Any, outputs: dict[str, Any], **_: object) -> None:
+        self.sums.update({key: loss.detach() for key, loss in outputs.items() if "loss_" in key})
+        self.journal.bar.update()
+
+    def after_train_epoch(self, runner: Any) -> None:
+        steps = len(runner.train_dataloader)
+        self.journal.record(self.model.eval(), {k: float(v) / steps for k, v in self.sums.items()})
+        self.journal.save(self._parts(runner))
+
+
+def fit(
+    model: Model, dataset: Dataset, recipe: RCNNRecipe, device: torch.device, journal: Journal
+) -> Model:
+    """Train `model`, from the journal's checkpoint if there is one, and return it in eval mode."""
+    for backbone in model.backbones().values() if recipe.frozen else ():
+        backbone.frozen_stages, backbone.norm_eval = 1, True
+    for sampler in each(model.roi_head.bbox_sampler):
+        sampler.num = recipe.rois
+    images = TrainingSet(Feed(dataset.split("train"), recipe))
+    loader = DataLoader(
+        images,
+        recipe.batch // processes.count(),
+        sampler=DefaultSampler(images, seed=recipe.seed),
+        num_workers=recipe.workers if device.type == "cuda" else 0,
+        collate_fn=pseudo_collate,
+    )
+    unwanted = ("runtime_info", "timer", "sampler_seed", "logger", "checkpoint")
+    _Runner(
+        model.to(device).train(),
+        str(journal.checkpoint.parent / ".mmengine"),
+        train_dataloader=loader,
+        train_cfg={"by_epoch": True, "max_epochs": recipe.epochs},
+        optim_wrapper=_optimiser(recipe, device),
+        param_scheduler=_schedule(recipe, recipe.epochs * len(loader)),
+        default_hooks=dict.fromkeys(unwanted),
+        custom_hooks=[_JournalHook(model, journal)],
+        default_scope=None,
+        log_level="ERROR",
+        randomness={"seed": recipe.seed},
+        experiment_name=uuid4().hex,  # mmengine keeps a logger and more under each name
+    ).train()
+    return model.eval()
+
+
+def _optimiser(recipe: RCNNRecipe, device: torch.device) -> dict[str, Any]:
+    rates = {"lr": recipe.lr0, "weight_decay": recipe.weight_decay}
+    wrapper: dict[str, Any] = {"optimizer": {"type": "SGD", "momentum": recipe.momentum, **rates}}
+    if recipe.adamw:
+        adamw = {"type": "AdamW", "betas": (recipe.momentum, 0.999), "fused": True, **rates}
+        wrapper = {"optimizer": adamw, "clip_grad": {"max_norm": 10}}
+    if recipe.bf16 and device.type == "cuda":
+        wrapper |= {"type": "AmpOptimWrapper", "dtype": "bfloat16"}
+    return wrapper
+
+
+def _schedule(recipe: RCNNRecipe, steps: int) -> list[dict[str, Any]]:
+    drops = [max(steps * 2 // 3, 1), max(steps * 11 // 12, 1)]
+    schedule = [{"type": "MultiStepLR", "milestones": drops, "by_epoch": False}]
+    if (warmup := min(recipe.warmup_steps, steps // 4)) > 1:
+        schedule.append(
+            {"type": "LinearLR", "start_factor": 0.001, "end": warmup, "by_epoch": False}
+        )
+    return schedule
