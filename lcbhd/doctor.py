@@ -12,8 +12,10 @@ from lcbhd.ssm import choose_backend, mamba_cuda, selective_scan
 
 PACKAGES = (
     *("torch", "torchvision", "numba", "ultralytics", "faster-coco-eval", "safetensors"),
-    *("scikit-image", "matplotlib", "jupyterlab", "ipywidgets", "nbgrader", "mamba-ssm"),
+    *("scikit-image", "matplotlib", "jupyterlab", "ipywidgets", "nbgrader", "mmdet", "mmengine"),
+    *("mmcv-lite", "mmcv", "triton", "mamba-ssm"),
 )
+OPTIONAL = ("mmcv", "triton", "mamba-ssm")  # no extra installs these
 
 
 def report() -> tuple[str, bool]:
@@ -24,15 +26,18 @@ def report() -> tuple[str, bool]:
         try:
             state = metadata.version(package)
         except metadata.PackageNotFoundError:
-            state = "not installed" + ("" if package == "mamba-ssm" else f". Fix: {INSTALL_ALL}")
+            state = "not installed" + ("" if package in OPTIONAL else f". Fix: {INSTALL_ALL}")
         lines.append(f"  {package:<18}{state}")
     lines.append("")
     trials = [_try_scan(torch.device(name)) for name in devices.available()]
     lines += [text for text, _ in trials]
     if not torch.cuda.is_available():
-        lines.append("No CUDA GPU, so mamba-ssm is not needed.")
-    elif mamba_cuda.problem():
-        lines.append(f"For a faster scan on the GPU: {mamba_cuda.INSTALL}")
+        lines.append("No CUDA GPU, so Triton and mamba-ssm are not needed.")
+    elif choose_backend(torch.device("cuda:0"))[0] == "torch":
+        lines.append(
+            "For a faster scan on the GPU: Triton needs Linux, a C compiler and Python's headers "
+            f"(apt install gcc python3-dev). Or: {mamba_cuda.INSTALL}"
+        )
     return "\n".join(lines), all(works for _, works in trials)
 
 

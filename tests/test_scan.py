@@ -1,17 +1,22 @@
+"""One set of tests for every back end. test_triton.py runs them in Triton's interpreter too."""
+
 import math
+import os
 import random
 import subprocess
 import sys
 import zlib
+from functools import cache
 from pathlib import Path
 
 import pytest
 import torch
 
 from lcbhd import selective_scan
-from lcbhd.ssm import Mamba, choose_backend, cpu_kernels, lanes, mamba_cuda
+from lcbhd.ssm import Mamba, choice, choose_backend, cpu_kernels, lanes, mamba_cuda
 
 CUDA = torch.cuda.is_available()
+INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 on_gpu = pytest.mark.skipif(not CUDA, reason="needs a CUDA GPU")
 with_kernels = pytest.mark.skipif(not CUDA or bool(mamba_cuda.problem()), reason="needs mamba-ssm")
 on_apple = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs an Apple GPU")
@@ -21,12 +26,14 @@ backends = pytest.mark.parametrize(
         ("reference", "cpu"),
         ("torch", "cpu"),
         ("cpu", "cpu"),
+        *([pytest.param("triton", "cpu", id="interpreted")] if INTERPRETED else []),
+        pytest.param("triton", "cuda", marks=on_gpu),
         pytest.param("torch", "cuda", marks=on_gpu),
         pytest.param("torch", "mps", marks=on_apple),
         pytest.param("mamba_ssm", "cuda", marks=with_kernels),
     ],
 )
-# (batch, dim, length, state, groups): around the 16 lanes, 32-token stretches and 256-token chunks
+# (batch, dim, length, state, groups): around the sizes of the kernels' blocks, tiles and chunks
 SHAPES = [
     (1, 1, 1, 1, 0),
     (2, 17, 33, 5, 0),
@@ -34,10 +41,14 @@ SHAPES = [
     (3, 42, 31, 3, 2),
     (1, 150, 70, 16, 0),
     (1, 4, 515, 4, 4),
+    (1, 3, 20, 130, 0),
 ]
 
 
-def make(batch=2, dim=6, length=40, state=4, groups=0):
+def make(batch=2, dim=6, length=40, state=4, groups=0, shrink=INTERPRETED):
+    if shrink:  # the interpreter takes about 50 ms for each state of each tile of each program
+        batch, dim = 1, min(dim, 36) if groups < 2 else dim
+        length, state = min(length, 17 + length % 16), min(state, 2)
     shared = (batch, groups, state, length) if groups else (batch, state, length)
     return {
         "u": torch.randn(batch, dim, length),
@@ -49,6 +60,13 @@ def make(batch=2, dim=6, length=40, state=4, groups=0):
         "z": torch.randn(batch, dim, length) * 2,
         "delta_bias": torch.rand(dim),
     }
+
+
+def with_steps(step, softplus):
+    inputs = make(length=300)
+    del inputs["delta_bias"]
+    steps = step * (0.5 + torch.rand_like(inputs["delta"]))
+    return inputs | {"delta": steps + (-(-steps).expm1()).log() if softplus else steps}
 
 
 def results(inputs, to, scan=selective_scan, softplus=True, through_state=True, **options):
@@ -103,15 +121,26 @@ def test_matches_mamba_ssm(backend, device, shape, mamba_ssm):
 @backends
 @pytest.mark.parametrize("softplus", [False, True])
 @pytest.mark.parametrize("step", [1e-8, 1e-4, 1, 30, 1e4])
-def test_extreme_steps(backend, device, step, softplus, mamba_ssm):
-    inputs = make(length=300)
-    del inputs["delta_bias"]
-    steps = step * (0.5 + torch.rand_like(inputs["delta"]))
-    inputs["delta"] = steps + (-(-steps).expm1()).log() if softplus else steps
-    assert_matches_float64(inputs, backend, device, softplus=softplus)
-    options = {"softplus": softplus, "through_state": False}
+def test_extreme_steps(backend, device, step, softplus):
+    assert_matches_float64(with_steps(step, softplus), backend, device, softplus=softplus)
+
+
+@backends
+@pytest.mark.parametrize("softplus", [False, True])
+@pytest.mark.parametrize("step", [1e-8, 1e-4, 1, 30, 1e4])
+def test_extreme_steps_match_mamba_ssm(backend, device, step, softplus, mamba_ssm):
+    inputs, options = with_steps(step, softplus), {"softplus": softplus, "through_state": False}
     ours = results(inputs, device, backend=backend, **options)
     assert_agree(ours, results(inputs, "cpu", mamba_ssm.scan, **options))
+
+
+@backends
+def test_large_values(backend, device):
+    """A gate of ±1e4 overflows a careless sigmoid."""
+    inputs = make()
+    for name in ("u", "B", "C", "z"):
+        inputs[name] *= 1e4
+    assert_matches_float64(inputs, backend, device)
 
 
 @backends
@@ -132,21 +161,41 @@ def test_random_options_and_layouts(backend, device, seed):
 
 
 @backends
-def test_b_and_c_may_be_grouped_differently(backend, device, mamba_ssm):
+def test_b_and_c_may_be_grouped_differently_as_in_mamba_ssm(backend, device, mamba_ssm):
     inputs = make(groups=2) | {"C": make(groups=3)["C"]}
     y = selective_scan(*(x.to(device) for x in inputs.values()), True, backend=backend)
     assert_agree({"y": y}, {"y": mamba_ssm.scan(*inputs.values(), True)})
 
 
 @backends
+def test_broadcast_inputs_and_gradients(backend, device):
+    """`expand` gives strides of zero, and so does the gradient of a sum."""
+    inputs, outcomes = make(groups=2), []
+    for name, to in ((backend, device), ("reference", torch.float64)):
+        leaves = {key: x[..., :1].to(to).requires_grad_() for key, x in inputs.items()}
+        wide = {key: x.expand_as(inputs[key]) for key, x in leaves.items()}
+        (y := selective_scan(**wide, delta_softplus=True, backend=name)).sum().backward()
+        outcomes.append({"y": y} | {key: x.grad for key, x in leaves.items()})
+    assert_agree(*outcomes)
+
+
+@backends
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision(backend, device, dtype):
+    """As under autocast: sequences in half precision, and parameters in float32."""
+    inputs = {name: x.to(dtype) if x.ndim > 2 else x for name, x in make().items()}
+    assert_matches_float64(inputs, backend, device, tolerance=4 * torch.finfo(dtype).eps)
+
+
+@backends
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_half_precision_keeps_a_float32_state(backend, device, dtype):
-    """A half-precision sum of ones stops growing at 2,048 (256 in bfloat16)."""
-    ones = torch.ones(1, 1, 4096, dtype=dtype, device=device)
-    A = torch.zeros(1, 1, device=device)
-    y, state = selective_scan(ones, ones, A, ones, ones, return_last_state=True, backend=backend)
+    """In half precision, 2,048 + 1 is 2,048."""
+    ones = torch.ones(1, 1, 49, dtype=dtype, device=device)
+    u, A = torch.cat([ones[..., :1] * 2048, ones[..., 1:]], -1), torch.zeros(1, 1, device=device)
+    y, state = selective_scan(u, ones, A, ones, ones, return_last_state=True, backend=backend)
     assert (y.dtype, state.dtype) == (dtype, torch.float32)
-    assert y[0, 0, -1].item() == state.item() == 4096
+    assert y[0, 0, -1].item() == state.item() == 2096
 
 
 @backends
@@ -185,7 +234,7 @@ def test_wrong_shapes_are_named(name):
 @pytest.mark.parametrize(
     "changes, message",
     [
-        ({"backend": "fast"}, "auto, reference, torch, cpu, mamba_ssm"),
+        ({"backend": "fast"}, "auto, reference, torch, cpu, triton, mamba_ssm"),
         ({"backend": "mamba_ssm"}, "needs CUDA tensors"),
         ({"backend": "cpu", "u": torch.zeros(2, 6, 40).double()}, "float32 or narrower"),
         ({"A": torch.zeros(6, 4, dtype=torch.complex64)}, "real floating point"),
@@ -204,12 +253,41 @@ def test_tracing_is_refused():
         torch.jit.trace(Mamba(8), torch.randn(1, 5, 8))
 
 
-def test_auto_follows_the_tensors(monkeypatch):
+def test_auto_follows_the_tensors():
     assert choose_backend(torch.device("cpu"))[0] == "cpu"
     assert choose_backend(torch.device("cpu"), torch.float64)[0] == "torch"
+    assert choose_backend(torch.device("cuda"), torch.float64)[0] == "torch"
     assert choose_backend(torch.device("mps"))[0] == "torch"
-    monkeypatch.setattr(mamba_cuda, "problem", lambda: None)
-    assert choose_backend(torch.device("cuda"))[0] == "mamba_ssm"
+
+
+@pytest.mark.parametrize(
+    "order, mamba, triton, expected",
+    [
+        (("mamba_ssm", "triton"), None, None, "mamba_ssm"),
+        (("mamba_ssm", "triton"), "no nvcc", None, "triton"),
+        (("triton", "mamba_ssm"), None, None, "triton"),
+        (("triton", "mamba_ssm"), None, "no gcc", "mamba_ssm"),
+        (("mamba_ssm", "triton"), "no nvcc", "no gcc", "torch"),
+    ],
+)
+def test_auto_on_cuda(monkeypatch, recwarn, order, mamba, triton, expected):
+    trials = []
+    monkeypatch.setattr(choice, "_choose_on_gpu", cache(choice._choose_on_gpu.__wrapped__))
+    monkeypatch.setattr(choice, "CUDA_ORDER", order)
+    monkeypatch.setattr(mamba_cuda, "problem", lambda: mamba)
+    monkeypatch.setattr(choice, "triton_problem", lambda *where: trials.append(where) or triton)
+    for _ in range(2):
+        backend, reason = choose_backend(torch.device("cuda"))
+        assert backend == expected and all(text in reason for text in (mamba, triton) if text)
+    assert len(trials) == (order[0] == "triton" or mamba is not None)
+    assert len(recwarn) == (expected == "torch")
+
+
+def test_a_missing_triton_is_named(monkeypatch):
+    monkeypatch.setattr(choice, "HAS_TRITON", False)
+    assert "not installed" in choice.triton_problem(torch.device("cuda"), torch.float32)
+    with pytest.raises(ValueError, match="Triton is not installed"):
+        selective_scan(**make(), backend="triton")
 
 
 def test_a_broken_mamba_ssm_is_reported_and_no_framework_loads(tmp_path):
@@ -217,6 +295,7 @@ def test_a_broken_mamba_ssm_is_reported_and_no_framework_loads(tmp_path):
     code = """
 import sys, torch, lcbhd
 lcbhd.nn.SLMamba(8)(torch.rand(1, 8, 3, 3)).sum().backward()
+lcbhd.ssm.choice.CUDA_ORDER = ("mamba_ssm",)
 print(lcbhd.bdl_loss.__name__, lcbhd.ssm.choose_backend(torch.device("cuda")))
 assert "ultralytics" not in sys.modules
 """

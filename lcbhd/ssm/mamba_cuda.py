@@ -41,9 +41,9 @@ def scan(
         )
     if reason := problem():
         raise UserError(f"{reason}. Install them with: {INSTALL}")
-    # The kernels want sequences of one type, and float32 parameters.
+    # The kernels want sequences of one type, and contiguous float32 parameters.
     u, delta, B, C, z = (x if x is None else x.to(u.dtype) for x in (u, delta, B, C, z))  # type: ignore[assignment]
-    A, D, delta_bias = (x if x is None else x.float() for x in (A, D, delta_bias))  # type: ignore[assignment]
+    A, D, delta_bias = (x if x is None else x.float().contiguous() for x in (A, D, delta_bias))  # type: ignore[assignment]
     return import_module(_INTERFACE).selective_scan_fn(
         u, delta, A, B, C, D, z, delta_bias, delta_softplus, return_last_state=True
     )

@@ -1,18 +1,24 @@
 """The selective scan's front door: check the arguments, then pick a back end."""
 
 import math
-from importlib import import_module
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from lcbhd.errors import UserError, require_choice
-from lcbhd.ssm import mamba_cuda, operator
+from lcbhd.ssm import choice, mamba_cuda, operator, parallel, reference
 
-# Each module has a `scan` with the signature of `reference.scan`.
-_MODULES = {"reference": "reference", "torch": "parallel", "mamba_ssm": "mamba_cuda"}
-BACKENDS = ("auto", "reference", "torch", "cpu", "mamba_ssm")
+_SCANS: dict[str, Callable[..., tuple[Tensor, Tensor]]] = {
+    "reference": reference.scan,
+    "torch": parallel.scan,
+    "cpu": partial(operator.scan, "cpu"),
+    "triton": partial(operator.scan, "triton"),
+    "mamba_ssm": mamba_cuda.scan,
+}
+BACKENDS = ("auto", *_SCANS)
 
 
 def selective_scan(
@@ -49,27 +55,12 @@ def selective_scan(
         groups = math.lcm(B.shape[1], C.shape[1])
         B, C = (x.repeat_interleave(groups // x.shape[1], dim=1) for x in (B, C))
     if backend == "auto":
-        backend, _ = choose_backend(u.device, u.dtype)
-    arguments = (u, delta, A, B, C, D, z, delta_bias, delta_softplus)
+        backend, _ = choice.choose_backend(u.device, u.dtype)
+    if backend == "triton" and not choice.HAS_TRITON:
+        raise UserError(f"{choice.NO_TRITON}. Pass backend='auto'.")
     with torch.autocast(u.device.type, enabled=False):
-        if backend in operator.KERNELS:
-            y, last_state = operator.scan(backend, *arguments)
-        else:
-            y, last_state = import_module(f"lcbhd.ssm.{_MODULES[backend]}").scan(*arguments)
+        y, last_state = _SCANS[backend](u, delta, A, B, C, D, z, delta_bias, delta_softplus)
     return (y.to(u.dtype), last_state) if return_last_state else y.to(u.dtype)
-
-
-def choose_backend(device: torch.device, dtype: torch.dtype = torch.float32) -> tuple[str, str]:
-    """The back end that `auto` takes for such tensors, and why."""
-    if dtype == torch.float64:
-        return "torch", "the compiled kernels work in float32"
-    if device.type == "cpu":
-        return "cpu", "fused Numba kernels"
-    if device.type != "cuda":
-        return "torch", f"there is no compiled kernel for {device.type}"
-    if problem := mamba_cuda.problem():
-        return "torch", problem
-    return "mamba_ssm", "mamba-ssm's CUDA kernels"
 
 
 def _check(
