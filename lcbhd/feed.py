@@ -51,7 +51,7 @@ class Feed:
         return sample, image, boxes.astype(np.float32)
 
     def _read(self, index: int) -> np.ndarray:
-        return resize(self.samples[index].image(), self.recipe.imgsz)
+        return resize(self.samples[index].training_image(), self.recipe.imgsz)
 
     def _aim(self) -> tuple[int, np.ndarray]:
         """The picture and box that the next window is to show."""

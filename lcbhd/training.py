@@ -17,7 +17,7 @@ from lcbhd.errors import UserError, require_choice
 from lcbhd.evaluation import evaluate, note_problems
 from lcbhd.files import write_json
 from lcbhd.journal import History, Journal
-from lcbhd.metrics import calibrate, coco_scores
+from lcbhd.metrics import score
 from lcbhd.runs import Run
 
 _PRETRAINED = ("coco", "imagenet")
@@ -205,21 +205,18 @@ def _fit(
         )
         if due and any(len(sample.boxes) for sample in tune):
             found = Detector(model, card).on_samples(tune, quiet=True)
-            scores = coco_scores(tune, found, dataset.classes)
+            scores = score(tune, found, dataset.classes, dataset.protocol)
             row.update(tune_AP=scores["AP"], tune_AP50=scores["AP50"])
         row["seconds"], started = round(time.monotonic() - started, 2), time.monotonic()
         if on_epoch:
             on_epoch(history)
 
     def finish() -> None:
-        nonlocal card
+        detector = Detector(trained, card)
         if plan["switches"].get("box_loss") == "bdl":
-            scale = calibrate(tune, Detector(trained, card).on_samples(tune))
-            card = replace(card, covariance_scale=scale)
-            if scale is None:
-                progress.note("Too few objects were found to calibrate: covariances stay raw.")
-        weights.write(run.weights, card, trained.state_dict())
-        scores = evaluate(replace(dataset, problems=[]), weights=run.weights, device=str(device))
+            detector = detector.calibrated(tune)
+        detector.save(run.weights)
+        scores = evaluate(dataset, weights=run.weights, device=str(device))
         write_json(run.metrics_file, scores | {"history": journal.history})
         run.checkpoint.unlink()
 

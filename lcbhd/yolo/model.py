@@ -61,7 +61,7 @@ class Model(DetectionModel):
     def freeze(self, classes: list[str]) -> None:
         """For prediction only, from now on."""
         self.names = dict(enumerate(classes))
-        self.eval().fuse(verbose=False)
+        self.eval().fuse(verbose=False).to(memory_format=torch.channels_last)
 
     def class_tensors(self) -> set[str]:
         """The state dict's keys whose rows stand for particular classes."""
