@@ -1,121 +1,117 @@
-"""The `cpu` back end: lays tensors out for `cpu_kernels`. `operator` has the contract."""
+"""The `cpu` back end: hands tensors to `cpu_kernels`. `operator` states the contract."""
 
 import threading
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numba
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from lcbhd.errors import UserError
 from lcbhd.ssm import cpu_kernels as kernels
 from lcbhd.ssm.lanes import LANES
 
-SLAB = 8  # blocks in a task: their states and A fit the first-level cache together
+SLAB = 8  # blocks in a task, which share one sum over channels for the gradients of B and C
+_HUGE = 2**20  # floats: from this size on, NumPy asks the system for huge pages
 _launch_lock = threading.Lock()  # Numba's portable thread pool takes one caller at a time
 
 
+def _ceil(a: int, b: int) -> int:
+    return (a + b - 1) // b
+
+
 @lru_cache(maxsize=64)
-def _tasks(batch: int, groups: int, blocks: int) -> np.ndarray:
-    """(batch × groups × slabs, 4). The thread count plays no part, so it changes no result."""
-    size = blocks // groups
+def _tasks(batch: int, groups: int, width: int, slab: int) -> np.ndarray:
+    """Each group's `width` channels, cut into runs of `slab` blocks."""
     return np.array(
         [
-            (b, g, g * size + first, g * size + min(first + SLAB, size))
+            (b, g, low // LANES, g * width + low, g * width + min(low + slab * LANES, width))
             for b in range(batch)
             for g in range(groups)
-            for first in range(0, size, SLAB)
+            for low in range(0, width, slab * LANES)
         ],
         dtype=np.int64,
     )
 
 
-def _launch(name: str, tasks: np.ndarray, use_softplus: bool, *tensors: Tensor) -> None:
-    """Run a kernel on as many threads as torch is set to use."""
-    arrays = tuple(x.detach().numpy() for x in tensors)
-    threads = torch.get_num_threads()
+@cache
+def _compiled(name: str, *ranks: int) -> Any:
+    """One compilation for all layouts; a plain call would compile anew for each mix of them."""
+    arrays = numba.types.Tuple([numba.types.Array(numba.float32, rank, "A") for rank in ranks])
+    task = () if name.endswith("threaded") else (numba.int64,)
+    return getattr(kernels, name).compile((*task, numba.int64[:, ::1], numba.boolean, arrays))
+
+
+def _launch(name: str, tasks: np.ndarray, use_softplus: bool, *tensors: Any) -> None:
+    """Run a kernel on the eight inputs and further tensors, with as many threads as torch uses."""
+    u, delta, A, B, C, D, z, bias, *others = (
+        x if x is None else x.float().numpy(force=True) for x in tensors
+    )
+    D, bias = (u[0, :0] if x is None else x[None] for x in (D, bias))
+    arrays = (u, delta, A, B, C, D, u[:0] if z is None else z, bias, *others)
+    threads, ranks = torch.get_num_threads(), [x.ndim for x in arrays]
     if threads == 1:  # forked data loaders land here, where a thread pool would be unsafe
+        kernel = _compiled(name, *ranks)
         for task in range(len(tasks)):
-            getattr(kernels, name)(task, tasks, use_softplus, arrays)
+            kernel(task, tasks, use_softplus, arrays)
         return
     with _launch_lock:
         numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
-        getattr(kernels, f"{name}_threaded")(tasks, use_softplus, arrays)
+        _compiled(f"{name}_threaded", *ranks)(tasks, use_softplus, arrays)
     if torch.get_num_threads() != threads:  # starting Numba's pool resets a shared OpenMP runtime
         torch.set_num_threads(threads)
 
 
-def _to_blocks(x: Tensor, groups: int) -> Tensor:
-    """(..., dim) -> (..., blocks, LANES). No copy for channels-last float32 in whole blocks."""
-    if padding := -(x.shape[-1] // groups) % LANES:
-        x = F.pad(x.unflatten(-1, (groups, -1)), (0, padding)).flatten(-2)
-    return x.float().contiguous().unflatten(-1, (-1, LANES))
-
-
-def _from_blocks(x: Tensor, groups: int, dim: int) -> Tensor:
-    return x.flatten(-2).unflatten(-1, (groups, -1))[..., : dim // groups].flatten(-2)
-
-
-def _lay_out(*inputs: Any) -> tuple[Tensor, ...]:
-    u, delta, A, B, C, D, z, bias = inputs
-    dim, groups = u.shape[1], B.shape[1]
-    z = u.new_empty(0, 0, dim) if z is None else z.mT
-    D, bias = (u.new_zeros(dim) if x is None else x for x in (D, bias))
-    u, delta, A, D, z, bias = (_to_blocks(x, groups) for x in (u.mT, delta.mT, A.T, D, z, bias))
-    B, C = (x.mT.float().contiguous() for x in (B, C))
-    return u, delta, A.transpose(0, 1).contiguous(), B, C, D, z, bias
+def _fresh(x: Tensor) -> Tensor:
+    """`empty_like` in float32. The first touch of ordinary pages costs half as much as the scan."""
+    x = torch.empty_like(x, dtype=torch.float32)
+    if x.numel() < _HUGE:
+        return x
+    memory = np.empty(x.numel() + LANES, np.float32)
+    aligned = torch.from_numpy(memory[-memory.ctypes.data // 4 % LANES :][: x.numel()])
+    return x.set_(aligned.untyped_storage(), 0, x.shape, x.stride())
 
 
 def empty_outputs(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
     u, _, A, B, *_, keep = arguments
-    (batch, dim, length), groups = u.shape, B.shape[1]
-    blocks = groups * ((dim // groups + LANES - 1) // LANES)
-    chunks = (length + kernels.CHUNK - 1) // kernels.CHUNK if keep else 0
+    (batch, dim, length), (groups, states) = u.shape, B.shape[1:3]
+    chunks, blocks = _ceil(length, kernels.CHUNK) if keep else 0, _ceil(dim // groups, LANES)
     return (
-        u.new_empty(batch, length, dim).mT,
-        u.new_empty(batch, *A.shape, dtype=torch.float32),
-        u.new_empty(batch, chunks, blocks, A.shape[1], LANES, dtype=torch.float32),
+        torch.empty_like(u),
+        u.new_empty(batch, dim, states, dtype=torch.float32),
+        u.new_empty(batch, groups, chunks, blocks, states, LANES, dtype=torch.float32),
     )
 
 
 def forward(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
-    u, _, _, B, *_, softplus, _ = arguments
+    *inputs, softplus, keep = arguments
+    u = inputs[0]
     if not u.is_cpu or u.dtype == torch.float64:
         raise UserError(
             "The cpu back end needs CPU tensors in float32 or narrower; "
             f"got {u.dtype} on {u.device}."
         )
-    (batch, dim, _), groups = u.shape, B.shape[1]
     y, last_state, saved = empty_outputs(*arguments)
-    inputs = _lay_out(*arguments[:8])
-    out, h = torch.empty_like(inputs[0]), saved.new_zeros(batch, *inputs[2].shape)
-    _launch("forward", _tasks(batch, groups, h.shape[1]), softplus, *inputs, out, h, saved)
-    last_state.copy_(_from_blocks(h.transpose(1, 2), groups, dim).mT)
-    out = _from_blocks(out, groups, dim).mT
-    return (
-        out if (out.dtype, out.stride()) == (y.dtype, y.stride()) else y.copy_(out),
-        last_state,
-        saved,
-    )
+    y, saved = _fresh(y), _fresh(saved) if keep else saved
+    batch, groups, _, blocks = saved.shape[:4]
+    slab = min(SLAB, _ceil(batch * groups * blocks, torch.get_num_threads()))  # none goes idle
+    tasks = _tasks(batch, groups, u.shape[1] // groups, slab)
+    _launch("forward", tasks, softplus, *inputs, y, last_state, saved)
+    return y.to(u.dtype), last_state, saved
 
 
 def backward(*arguments: Any) -> tuple[Tensor, ...]:
-    *given, softplus, saved, dy, d_last = arguments
-    u, delta, A, B, _, D, z, bias = inputs = _lay_out(*given)
-    dim, groups = dy.shape[1], B.shape[1]
-    tasks = _tasks(len(u), groups, len(A))
-    du, ddelta, dz = (torch.empty_like(x) for x in (u, delta, z))
-    dA, dD, dbias = (u.new_zeros(len(u), *x.shape) for x in (A, D, bias))
-    dB, dC = u.new_empty(2, len(tasks), *B.shape[2:])
-    dh = _to_blocks(d_last.mT, groups).transpose(1, 2).clone(memory_format=torch.contiguous_format)
-    grads = (_to_blocks(dy.mT, groups), dh, du, ddelta, dA, dB, dC, dD, dz, dbias)
-    _launch("backward", tasks, softplus, *inputs, saved, *grads)
-    dB, dC = (x.unflatten(0, (*B.shape[:2], -1)).sum(2).mT for x in (dB, dC))
-    du, ddelta, dA, dD, dz, dbias = (
-        _from_blocks(x, groups, dim)
-        for x in (du, ddelta, dA.sum(0).transpose(0, 1), dD.sum(0), dz, dbias.sum(0))
-    )
-    return du.mT, ddelta.mT, dA.T, dB, dC, dD, dz.mT, dbias
+    *inputs, softplus, saved, dy, d_last = arguments
+    u, delta, A, B, C, _, z, _ = inputs
+    (batch, dim, states), groups = d_last.shape, B.shape[1]
+    tasks = _tasks(batch, groups, dim // groups, SLAB)  # whatever the threads: they change no sum
+    du, ddelta = _fresh(u), _fresh(delta)
+    dz = du if z is None else _fresh(z)
+    dB, dC = (_fresh(x.expand(len(tasks) // batch // groups, *x.shape)) for x in (B, C))
+    dweights = saved.new_empty(batch, dim, states + 2)
+    grads = (du, ddelta, dB, dC, dz, dweights)
+    _launch("backward", tasks, softplus, *inputs, saved, dy, d_last, *grads)
+    dA, dD, dbias = (x.sum(0) for x in (dweights[..., :-2], dweights[..., -2], dweights[..., -1]))
+    return du, ddelta, dA, dB.sum(0), dC.sum(0), dD, dz, dbias
