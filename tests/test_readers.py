@@ -191,6 +191,14 @@ def test_a_fault_is_named(tmp_path, truth, layout, content, message):
         load(tmp_path)
 
 
+def test_visdrone_as_numpy_saves_it_and_under_a_title(tmp_path):
+    np.savetxt(file := tmp_path / "a.txt", [[1, 2, 3, 4, 1, 4, 0, 0]] * 2)
+    assert load(tmp_path).samples[0].boxes[0].tolist() == [1, 2, 4, 6]
+    write(file, "My labels\n" + file.read_text())
+    with pytest.raises(UserError, match="a.txt, line 1: expected left,top"):
+        load(tmp_path)
+
+
 def test_a_folder_with_no_labels_names_the_layouts(tmp_path):
     picture(tmp_path / "images/1.jpg")
     write(tmp_path / "package.json", '{"name": "x"}')

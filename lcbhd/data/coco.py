@@ -17,7 +17,7 @@ from lcbhd.files import read_json
 LAYOUT = "COCO or AI-TOD (a JSON file, or such files in 'annotations' or in split folders)"
 AI_TOD = {"airplane", "bridge", "storage-tank", "ship", "swimming-pool", "vehicle", "person"}
 AI_TOD |= {"wind-mill"}
-_OPENING = re.compile(rb'\W*\{.*"(info|licenses|images|annotations|categories)"\s*:\s*[\[{]', re.S)
+_OPENING = re.compile(rb'"(info|licenses|images|annotations|categories)"\s*:\s*[\[{]')
 _OTHER_TASKS = ("captions_", "image_info_", "panoptic_", "person_keypoints_", "stuff_")
 _FAULTS = (ArithmeticError, AttributeError, KeyError, TypeError, ValueError)
 _FORM = '"images" (id, file_name), "categories" (id, name) and "annotations"'
@@ -40,7 +40,9 @@ def read(path: Path) -> Dataset:
             if split == "test" and len(files) > 1 and not content.get("annotations"):
                 reading.problems.append(f"{file}: these test images have no boxes")
                 continue
-            own = dict(sorted((int(c["id"]), str(c["name"])) for c in content["categories"]))
+            own = dict(
+                sorted((int(c["id"]), str(c["name"]).strip()) for c in content["categories"])
+            )
             if own != (classes := classes or own):
                 first = next(iter(files.values()))
                 raise UserError(f"{file} and {first} differ in their categories. Make them agree.")
@@ -54,8 +56,8 @@ def read(path: Path) -> Dataset:
             samples = [sample for sample in samples if sample.name not in seen]
         parts += [(split, sample) for sample in samples]
     if len(files) > 1:  # a picture that two of them list is one sample, with the scored labels
-        same = {s.source: s for _, s in parts if isinstance(s.source, Path) and s.source.is_file()}
-        parts = [(split, same.get(sample.source, sample)) for split, sample in parts]
+        same = {str(s.source): s for _, s in parts if Path(str(s.source)).is_file()}
+        parts = [(split, same.get(str(sample.source), sample)) for split, sample in parts]
     names = re.sub("[-_]", "", " ".join(file.name.lower() for file in files.values()))
     if "aitod" in names or set(classes.values()) == AI_TOD:
         name = "AI-TOD-v2" if "aitodv2" in names else "AI-TOD"
@@ -69,7 +71,7 @@ def _candidates(root: Path) -> list[tuple[str | None, Path]]:
     for split, folder in [(None, root), *split_folders(root)]:
         for file in [*files_in(folder, ".json"), *files_in(child(folder, "annotations"), ".json")]:
             with file.open("rb") as stream:
-                if _OPENING.match(stream.read(4096).replace(b"\0", b"")):
+                if _OPENING.search(stream.read(4096).replace(b"\0", b"")):
                     found.append((split or split_of(file.stem), file))
     return sorted(found, key=lambda pair: pair[1])
 
@@ -79,7 +81,7 @@ def _choose(found: list[tuple[str | None, Path]], reading: Reading) -> dict[str,
     chosen = [pair for pair in found if not pair[1].name.lower().startswith(_OTHER_TASKS)] or found
     chosen = [pair for pair in chosen if "aitodv2" in pair[1].name.lower()] or chosen
     chosen = [pair for pair in chosen if pair[0]] or chosen
-    files = {}
+    files: dict[str, Path] = {}
     for split in ("train", "val", "test", "trainval"):
         rivals = [file for own, file in chosen if (own or "train") == split]
         if len(rivals) > 1:

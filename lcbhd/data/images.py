@@ -13,8 +13,8 @@ from PIL import ExifTags, Image
 
 from lcbhd.errors import UserError
 
-SUFFIXES = (".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff")
-SUFFIXES += (".webp",)
+SUFFIXES: tuple[str, ...] = (".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm")
+SUFFIXES += (".tif", ".tiff", ".webp")
 GREY = 114  # what a network sees beyond a picture's edge
 MAX_PIXELS = 500_000_000
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is below a satellite's pictures

@@ -150,7 +150,7 @@ def _encoded(figure: Any) -> bytes:
 def _histogram(sides: np.ndarray, name: str) -> Any:
     from matplotlib.figure import Figure
 
-    axes = Figure(figsize=(6.5, 3.2), layout="constrained").subplots()
+    axes: Any = Figure(figsize=(6.5, 3.2), layout="constrained").subplots()
     octaves = np.log2([sides.min(initial=4), sides.max(initial=128)])
     axes.hist(sides, 2 ** np.arange(np.floor(octaves[0]), octaves[1] + 0.5, 0.25), color="#0072B2")
     axes.set_xscale("log", base=2)
@@ -171,7 +171,8 @@ def _sheet(samples: list[Sample], dataset: Dataset) -> Any:
     shape = np.clip(np.median([sample.height / sample.width for sample in samples]), 0.4, 1.3)
     columns = min(len(samples), 2 if shape < 0.7 else 3)
     rows = -(-len(samples) // columns)
-    figure = Figure(figsize=(13, rows * (13 / columns * shape + 0.3) + 0.8), layout="constrained")
+    size = (13, rows * (13 / columns * shape + 0.3) + 0.8)
+    figure: Any = Figure(figsize=size, layout="constrained")
     legend = {}
     for place, sample in enumerate(samples, 1):
         axes = figure.add_subplot(rows, columns, place, xticks=[], yticks=[])
@@ -179,7 +180,7 @@ def _sheet(samples: list[Sample], dataset: Dataset) -> Any:
         axes.imshow(resize(sample.image(), 800), extent=(0, sample.width, sample.height, 0))
         regions = [(box, -1) for box in (*sample.ignored, *sample.crowds)]
         for box, label in [*regions, *zip(sample.boxes, sample.labels, strict=True)]:
-            style = {"fill": False, "color": class_colour(label), "linewidth": 1.2}
+            style: Any = {"fill": False, "color": class_colour(label), "linewidth": 1.2}
             style = style if label >= 0 else {"fc": "#00000066", "ec": "white", "hatch": "////"}
             legend[label] = axes.add_patch(Rectangle(box[:2], *(box[2:] - box[:2]), **style))
             if label >= 0 and len(sample.boxes) <= 20:  # colours repeat after ten classes

@@ -25,6 +25,7 @@ CLASSES = ["pedestrian", "people", "bicycle", "car", "van", "truck", "tricycle"]
 CLASSES += ["awning-tricycle", "bus", "motor"]
 _KINDS = np.array([IGNORED, *range(10), OTHER])  # by category
 _FORM = "left,top,width,height,score,category,truncation,occlusion"
+_LINE = re.compile(r"([-+\d.eE]+ ){7}[-+\d.eE]+")
 _STEM = re.compile(r"(\d{7})_\d+_d_\d+")
 
 
@@ -58,12 +59,12 @@ def _label_folders(root: Path) -> list[tuple[str, Path]]:
 
 
 def _has_labels(folder: Path) -> bool:
-    """Whether a first line has eight numbers, in one of the first few files."""
+    """Whether most opening lines of a few files hold eight numbers; a fault is named later."""
+    lines: list[str] = []
     for file in islice(files_in(folder, ".txt"), 20):
-        text = file.read_bytes().decode("ascii", "ignore").replace("\0", "").translate(SEPARATORS)
-        if re.match(r"\s*(-?[\d.]+[ \t]+){7}-?[\d.]+[ \t]*([\r\n]|$)", text):
-            return True
-    return False
+        text = file.read_bytes()[:4096].decode("ascii", "ignore").replace("\0", "")
+        lines += filter(None, map(_spaced, text.splitlines()[:20]))
+    return 2 * sum(bool(_LINE.fullmatch(line)) for line in lines) > len(lines)
 
 
 def _samples(folder: Path, root: Path, reading: Reading) -> list[Sample]:

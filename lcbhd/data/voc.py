@@ -3,6 +3,7 @@
 import re
 from functools import lru_cache
 from pathlib import Path
+from unicodedata import normalize
 from xml.etree import ElementTree
 from xml.parsers import expat
 
@@ -34,7 +35,8 @@ def recognises(path: Path) -> bool:
 def read(path: Path) -> Dataset:
     reading, places = Reading(), _places(path)
     given = class_names(path, *(folder for _, *pair in places for folder in pair))
-    index = {name: place for place, name in enumerate(given or [])}
+    known = dict.fromkeys(normalize("NFC", name) for name in given or [])
+    index = {name: place for place, name in enumerate(known)}
     parts: list[tuple[str, Sample]] = []
     for split, folder, inner in places:
         files, pictures = by_stem(inner, (".xml",), inner != folder), pictures_of(folder)
@@ -52,7 +54,7 @@ def read(path: Path) -> Dataset:
                 parts += [(each, sample) for each in lists.get(last, [split_of(*above) or split])]
         absent = sorted(set(lists) - {stem.rpartition("/")[2] for stem in (*files, *pictures)})
         reading.problems += [f"{folder / stem}: it is listed, but absent" for stem in absent]
-    names = given or sorted(index)
+    names = list(index) if given else sorted(index)
     order = np.argsort([index[name] for name in names])  # from the order met to that of `names`
     for sample in {sample for _, sample in parts}:
         sample.labels, sample.crowd_labels = order[sample.labels], order[sample.crowd_labels]
@@ -90,7 +92,7 @@ def _labels(file: Path, index: dict[str, int], closed: bool) -> Labels:
 
     rows = []
     for row, entry in enumerate(root.iter("object")):
-        name, box = entry.findtext("name", "").strip(), entry.find("bndbox")
+        name, box = normalize("NFC", entry.findtext("name", "").strip()), entry.find("bndbox")
         corners = [np.nan] if box is None else [_number(box.findtext(tag)) for tag in _CORNERS]
         if not name or not sum(map(abs, corners)) < LARGEST:
             raise UserError(f"{where(row)}: expected a name, and numbers in {', '.join(_CORNERS)}.")

@@ -26,6 +26,7 @@ from lcbhd.files import read_text
 LAYOUT = "YOLO (a YAML file, 'images' beside 'labels', or a text file beside each picture)"
 MAX_CLASSES = 10_000
 _YAML = (".yaml", ".yml")
+_CORNERS = np.kron([[1, 1], [-0.5, 0.5]], np.eye(2))  # from centre and size
 _DECIMAL_COMMA = re.compile(r'(?<=[ \t;"]\d),(?=\d)')
 _COCO = """person,bicycle,car,motorcycle,airplane,bus,train,truck,boat,traffic light,fire hydrant
 stop sign,parking meter,bench,bird,cat,dog,horse,sheep,cow,elephant,bear,zebra,giraffe,backpack
@@ -170,9 +171,12 @@ def _labels(file: Path, size: tuple[int, int], ids: range) -> Labels:
     text = read_text(file)
     text = text if "." in text else _DECIMAL_COMMA.sub(".", text)  # fractions have no thousands
     table, where = number_table(file, text, "'class x y width height'", 5)
-    if (pixels := table[:, 1:] > 1.5).any():  # rounding overshoots 1 by a little; pixels, by far
-        place = where(int(pixels.any(1).argmax()))
-        raise UserError(f"{place}: coordinates must be fractions of the picture, not pixels.")
-    centres, halves = table[:, 1:3] * size, table[:, 3:] * size / 2
-    boxes = np.concatenate([centres - halves, centres + halves], axis=1)
+    edges = np.array([*size, *size], np.float64)
+    boxes = (table[:, 1:] * edges) @ _CORNERS
+    if boxes.min(initial=0) < 0 or np.count_nonzero(boxes > edges):
+        if (pixels := table[:, 1:] > 1.5).any():  # rounding overshoots 1 a little; pixels, by far
+            place = where(int(pixels.any(1).argmax()))
+            raise UserError(f"{place}: coordinates must be fractions of the picture, not pixels.")
+        inside = boxes.clip(0, edges)
+        boxes = np.where(abs(boxes - inside) < 0.01, inside, boxes)  # only rounded past the edge
     return Labels(boxes, class_indices(table[:, 0], ids, where), where)
