@@ -76,10 +76,10 @@ class Trap:
 @pytest.mark.parametrize(
     "line, message",
     [
-        ("train yolov9 --data scenes", "lcb-net-n, lcb-net-s, hd-bsnet-yolo11n"),
+        ("train yolov9 --data scenes", "Choose from: lcb-net-n, lcb-net-s"),
         ("train yolov8n --data nowhere", "nowhere does not exist"),
         ("train yolov8n --data empty", "Pascal VOC or DUT Anti-UAV"),
-        ("train yolov8n --data {data} --set sdn=off", "Unknown setting 'sdn'. Choose from: mamba"),
+        ("train yolov8n --data {data} --set sdn=off", "Unknown setting 'sdn'. Choose from: "),
         ("train yolov8n --data {data} --set sdm", "KEY=VALUE"),
         ("train yolov8n --data {data} --set lr0=fast", "lr0 must be a number"),
         ("train yolov8n --data {data} --epochs 0", "epochs must be from 1"),

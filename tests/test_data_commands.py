@@ -69,6 +69,14 @@ def test_show_never_writes_into_the_dataset_or_over_a_file(folder, monkeypatch):
     assert sorted(folder.rglob("*")) == before
 
 
+def test_show_in_a_notebook(monkeypatch, capsys):
+    shown = []
+    monkeypatch.setattr("IPython.display.display", lambda *pictures: shown.extend(pictures))
+    show(scenes(3))._ipython_display_()
+    assert [picture.format for picture in shown] == ["png", "png"]
+    assert "scenes: 3 images" in capsys.readouterr().out
+
+
 def test_show_needs_no_pictures(tmp_path):
     (tmp_path / "a.txt").write_text("1,2,3,4,1,4,0,0\n1,2,3,4,0,11,0,0\n1,2,3,4,0,0,0,0\n")
     summary = show(tmp_path)
