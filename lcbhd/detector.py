@@ -84,5 +84,6 @@ class Detector:
             state = "as they were" if now else "raw"
             progress.note(f"Too few objects were found to calibrate: covariances stay {state}.")
             return self
-        scales = {"covariance_scale_50": half * (now or 1), "covariance_scale": most * (now or 1)}
-        return replace(self, card=replace(self.card, **scales))
+        half, most = half * (now or 1), most * (now or 1)
+        card = replace(self.card, covariance_scale=most, covariance_scale_50=half)
+        return replace(self, card=card)

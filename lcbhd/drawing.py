@@ -14,7 +14,8 @@ COLOURS = [
     *("#BBBBBB", "#99DDFF", "#BBCC33"),
 ]
 MIN_WIDTH = 640  # smaller pictures are enlarged, so that labels leave their objects visible
-TINT = 80  # a region's opacity, of 255; the 50% region lies in the 90% one, so gets it twice
+TINT = 60  # a region's opacity, of 255; the 50% region lies in the 90% one, so gets it twice
+SMALL = 64  # a box with a shorter side than this is kept clear of halos and labels
 CELL = 4  # pixels a side, in the map of where a label would hide something
 
 
@@ -29,23 +30,26 @@ def annotate(image: np.ndarray, found: Detections, classes: Sequence[str]) -> Im
     out unless it is the first of its class.
     """
     zoom = max(MIN_WIDTH // max(image.shape[:2]), 1)
-    picture = Image.fromarray(image.repeat(zoom, 0).repeat(zoom, 1) if zoom > 1 else image)
+    image = image.repeat(zoom, 0).repeat(zoom, 1) if zoom > 1 else image
+    picture = Image.fromarray(image)
     pen, boxes = ImageDraw.Draw(picture, "RGBA"), found.boxes * zoom
     sides = (boxes[:, 2:] - boxes[:, :2]).min(1)
     if found.covariance is not None:
         variances = np.einsum("ij,njk,ik->ni", TO_CORNERS, found.covariance, TO_CORNERS)
-        reaches = zoom * np.sqrt(found.limits()[:, :, None] * variances[:, None]) * [-1, -1, 1, 1]
-        for box, reach, label in zip(boxes.round(), reaches, found.labels, strict=True):
-            for outer in (box + reach).round():
-                _fill_between(pen, box, outer, (*ImageColor.getrgb(class_colour(label)), TINT))
+        reaches = zoom * np.sqrt(found.limits()[:, :, None] * variances[:, None])
+        for box, reach, label in zip(boxes.round(), reaches.round(), found.labels, strict=True):
+            for widths in reach:
+                _frame(pen, box, widths, (*ImageColor.getrgb(class_colour(label)), TINT))
+        for x0, y0, x1, y1 in boxes[sides < SMALL].round().clip(0).astype(int).tolist():
+            picture.paste(Image.fromarray(image[y0:y1, x0:x1]), (x0, y0))  # under no one's halo
     busy = np.zeros((picture.height // CELL + 1, picture.width // CELL + 1), bool)
     for box, side, label in reversed(list(zip(boxes, sides, found.labels, strict=True))):
         width = 1 + int(side > 24) + int(side / 200)
         pen.rectangle(box.round().tolist(), outline=class_colour(label), width=width)  # best on top
-        busy[_cells(box)] |= side < 64
+        busy[_cells(box)] |= side < SMALL
     named = set()
     for box, side, score, label in zip(boxes, sides, found.scores, found.labels, strict=True):
-        size, text = int(np.clip(side / 10, 11, 44)), f"{classes[label]} {score:.2f}"
+        size, text = int(np.clip(side / 10, 13, 44)), f"{classes[label]} {score:.2f}"
         length = _font(size).getlength(text)
         left, top = max(min(box[0], picture.width - length), 0), max(box[1] - size - CELL, 0)
         place = _cells(np.array([left, top, left + length, top + size - 1]))
@@ -57,10 +61,9 @@ def annotate(image: np.ndarray, found: Detections, classes: Sequence[str]) -> Im
     return picture
 
 
-def _fill_between(
-    pen: ImageDraw.ImageDraw, inner: np.ndarray, outer: np.ndarray, colour: tuple[int, ...]
-) -> None:
-    (left, top, right, bottom), (x0, y0, x1, y1) = inner, outer
+def _frame(pen: ImageDraw.ImageDraw, box: np.ndarray, widths: np.ndarray, colour: tuple) -> None:
+    """A band round the outside of a box, with its own width on each edge."""
+    (left, top, right, bottom), (x0, y0, x1, y1) = box, box + widths * [-1, -1, 1, 1]
     strips = [(x0, y0, x1, top - 1), (x0, bottom + 1, x1, y1)]
     strips += [(x0, top, left - 1, bottom), (right + 1, top, x1, bottom)]
     for strip in strips:

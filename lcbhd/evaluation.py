@@ -70,9 +70,9 @@ def describe(scores: dict[str, Any]) -> str:
         lines.append(f"Of {regions['matched']} matched true boxes (95% intervals over images):")
         for kind in filter(regions.get, ("raw", "calibrated")):
             parts = (
-                f"the {level}% region holds {held['percent']:.1f}% ({low:.1f}-{high:.1f})"
+                f"the {level}% region holds {held['percent']:.1f}%"
+                + (" ({:.1f}-{:.1f})".format(*held["interval"]) if held["interval"] else "")
                 for level, held in regions[kind].items()
-                for low, high in [held["interval"]]
             )
             lines.append(f"  {kind + ':':11} {'; '.join(parts)}")
     return "\n".join(lines)

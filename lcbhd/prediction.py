@@ -54,13 +54,14 @@ def predict(
                 faults.append(str(error))
                 continue
             found = detector(image, slice)
+            for start in range(0, len(found), BATCH):
+                yield found[start : start + BATCH].to_coco(image_id, name, card.class_ids)
+            found = found.above(conf)
             suffix = ".jpg" if max(image.shape) <= MAX_JPEG_SIDE else ".png"
             target = folder / (name if name.lower().endswith((".jpg", ".png")) else name + suffix)
             target.parent.mkdir(parents=True, exist_ok=True)
-            annotate(image, found.above(conf), card.classes).save(target, quality=92)
+            annotate(image, found, card.classes).save(target, quality=92)
             del image  # a large one must not be held while the next is read
-            for start in range(0, len(found), BATCH):
-                yield found[start : start + BATCH].to_coco(image_id, name, card.class_ids)
 
     results.write(folder / results.FILE_NAME, rows())
     if faults:

@@ -114,9 +114,9 @@ def _read_visdrone(path: Path, dataset: Dataset, pictures: Pictures) -> dict[Sam
         known = table[:, [5]] == ids
         # A label file's ignored regions and "others", so that truth can be given as results.
         unscored = (table[:, 4] == 0) & np.isin(table[:, 5], (0, 11)) & ~known.any(1)
-        for row in np.flatnonzero(~known.any(1) & ~unscored):
+        for row in np.flatnonzero(~known.any(1) & ~unscored).tolist():
             raise UserError(f"{where(row)}: {_no_class(dataset, f'{table[row, 5]:g}')}")
-        for row in np.flatnonzero((table[:, 2:4] < 0).any(1)):
+        for row in np.flatnonzero((table[:, 2:4] < 0).any(1)).tolist():
             raise UserError(f"{where(row)}: a negative width or height. Expected {_VISDRONE}.")
         found[matches[0]] = _detections(np.c_[table[:, :5], known.argmax(1)][~unscored])
     if unsorted := sum((np.diff(each.scores) > 0).any() for each in found.values()):

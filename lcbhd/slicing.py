@@ -87,17 +87,18 @@ def _links(
         rows = np.flatnonzero(area(boxes))
         return starts[place] + rows, boxes[rows]
 
+    trust = np.sqrt(found.scores) / np.where(cut, 3, 1)  # pieces of two objects can look alike
     pairs, strengths = [np.zeros((0, 2), int)], [np.zeros(0)]
     for first, window in enumerate(windows):
         shared = _clip(windows[:first], window)
-        for second in np.flatnonzero(area(shared)):
+        for second in np.flatnonzero(area(shared)).tolist():
             (ours, a), (theirs, b) = (seen(place, shared[second]) for place in (first, second))
             m, n = nearby(a, found.labels[ours], b, found.labels[theirs])
             i, j = ours[m], theirs[n]
             whole = overlap(found.boxes[i], found.boxes[j])
             iou = np.where(cut[i] | cut[j], overlap(a[m], b[n]), whole)
             pairs.append(np.c_[i, j][iou >= SAME])
-            strengths.append((iou * np.minimum(found.scores[i], found.scores[j]))[iou >= SAME])
+            strengths.append((iou * trust[i] * trust[j])[iou >= SAME])
     return np.vstack(pairs)[np.argsort(-np.concatenate(strengths), kind="stable")].tolist()
 
 

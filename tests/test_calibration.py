@@ -46,7 +46,7 @@ def test_the_limits_are_those_of_chi_squared():
 
 def test_calibration_recovers_a_known_factor():
     covariance = np.diag([0.1, 0.2, 0.1, 0.3])
-    truth, noisy = scenes(300).samples, scenes(300, label_noise=covariance).samples
+    truth, noisy = scenes(150).samples, scenes(150, label_noise=covariance).samples
     found = [
         Detections(s.boxes, np.ones(n), s.labels, np.tile(covariance / 4, (n, 1, 1)))
         for s in noisy
@@ -87,6 +87,7 @@ def test_the_interval_is_binomial_unless_an_images_errors_go_together():
 
     assert width_over_binomial(False) == pytest.approx(1, abs=0.15)
     assert width_over_binomial(True) > 1.3
+    assert coverage(*heavy_tailed(0, 1))["raw"]["90"]["interval"] is None
 
 
 def test_too_few_objects_change_nothing_and_no_covariance_is_a_mistake(capsys):

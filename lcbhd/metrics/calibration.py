@@ -42,7 +42,7 @@ def calibrate(
 def coverage(samples: Sequence[Sample], found: Sequence[Detections]) -> dict[str, Any]:
     """The percentage of matched true boxes in each region, with a 95% bootstrap interval.
 
-    Whole images are resampled, since the errors in one image go together.
+    Whole images are resampled, since the errors in one go together. A lone image has no interval.
     """
     errors, matched, images = _matched(samples, found)
     report: dict[str, Any] = {"matched": len(errors), "raw": None, "calibrated": None}
@@ -55,8 +55,8 @@ def coverage(samples: Sequence[Sample], found: Sequence[Detections]) -> dict[str
     totals = np.array([counts[:, rng.integers(size, size=size)].sum(1) for _ in range(RESAMPLES)])
     intervals = np.percentile(100 * totals[:, 1:] / totals[:, :1], [2.5, 97.5], axis=0).T
     figures = (
-        {"percent": round(100 * float(share), 2), "interval": interval.round(2).tolist()}
-        for share, interval in zip(inside.mean(0), intervals, strict=True)
+        {"percent": round(100 * float(share), 2), "interval": ends if size > 1 else None}
+        for share, ends in zip(inside.mean(0), intervals.round(2).tolist(), strict=True)
     )
     for kind in ["raw"] if matched.calibration is None else ["raw", "calibrated"]:
         report[kind] = {f"{100 * level:g}": next(figures) for level in LEVELS}

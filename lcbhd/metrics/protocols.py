@@ -61,7 +61,7 @@ def score(
     if protocol == "ultralytics":  # its validator raises the cap to fit the fullest image
         rules = replace(rules, cap=max(rules.cap, *(len(sample.boxes) for sample in samples)))
     judge = _Judge(samples, found, len(classes), rules, in_given_order=protocol == "visdrone")
-    weights = np.ones(len(classes))
+    weights: np.ndarray = np.ones(len(classes))
     if protocol == "visdrone":  # its toolkit counts a class once for each image that holds it
         held = np.concatenate([np.unique(sample.labels) for sample in samples]).astype(int)
         weights = np.bincount(held, minlength=len(classes))
