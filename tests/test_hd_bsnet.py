@@ -7,7 +7,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from ultralytics.nn.tasks import DetectionModel
 
 import lcbhd
-from lcbhd.nn import LAPM, PMFM, HDBSNet, patch_attention
+from lcbhd.nn import LAPM, PMFM, HDBSNet, fold_norms, patch_attention
 from lcbhd.nn.hdpm import WIRINGS, Pzconv
 from lcbhd.yolo import build_model
 
@@ -107,6 +107,21 @@ def test_block_equals_its_equations(parts, wiring):
     if any(parts):
         p2.sin().sum().backward()
         assert all(parameter.grad is not None for parameter in block.parameters())
+
+
+@pytest.mark.parametrize("wiring", WIRINGS)
+def test_folding_the_norms_changes_no_prediction(wiring):
+    block = HDBSNet(4, 6, wiring=wiring).double()
+    for parameter in block.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    shapes = [(3, 44, 52), (4, 11, 13), (6, 2, 3)]
+    image, *pyramid = (torch.randn(2, *shape).double() for shape in shapes)
+    block(image, pyramid)  # moves the running statistics
+    expected = block.eval()(image, pyramid)
+    for _ in range(2):
+        fold_norms(block)
+        torch.testing.assert_close(block(image, pyramid), expected)
+    assert not any(isinstance(layer, torch.nn.BatchNorm2d) for layer in block.modules())
 
 
 @pytest.mark.parametrize(

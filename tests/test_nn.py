@@ -61,3 +61,12 @@ def test_cbam_equals_woo_et_al():
     maps = torch.cat([y.mean(1, keepdim=True), y.max(1, keepdim=True).values], 1)
     torch.testing.assert_close(block(x), y * block.conv(maps).sigmoid())
     assert sum(p.numel() for c in (128, 256, 512) for p in CBAM(c).parameters()) == 43_302
+
+
+def test_stored_position_codes_cannot_be_spoilt():
+    block, x = SLMamba(8), torch.randn(1, 8, 13, 1)
+    with torch.inference_mode():
+        before = block(x)
+        position_encoding(13, 1, x.device).zero_()
+    (after := block(x)).sum().backward()
+    torch.testing.assert_close(after, before)

@@ -6,6 +6,7 @@ import torch
 from test_scan import assert_agree, make
 
 from lcbhd import selective_scan
+from lcbhd.nn import SLMamba
 from lcbhd.ssm import Mamba
 
 
@@ -30,20 +31,26 @@ def test_opcheck(dim, absent, dtype, channels_last):
     torch.library.opcheck(torch.ops.lcbhd.scan_backward, ("cpu", *tensors, True, saved, y, state))
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-@pytest.mark.parametrize(
-    "compiler", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)]
-)
-def test_a_block_compiles_to_one_graph_for_any_length(compiler):
-    block = Mamba(16)
-    compiled = torch.compile(block, backend=compiler, fullgraph=True, dynamic=True)
-    for length in (40, 75):
-        tokens, outcomes = torch.randn(2, length, 16), []
+def assert_compiles(block, shapes, **options):
+    compiled = torch.compile(block, fullgraph=True, **options)
+    for shape in shapes:
+        x, outcomes = torch.randn(shape), []
         for run in (compiled, block):
-            y = run(tokens)
+            y = run(x)
             grads = torch.autograd.grad(y.square().sum(), list(block.parameters()))
             outcomes.append(dict(enumerate([y, *grads])))
         assert_agree(*outcomes)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_block_compiles_to_one_graph_for_any_length():
+    assert_compiles(Mamba(16), [(2, 40, 16), (2, 75, 16)], backend="aot_eager", dynamic=True)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_sl_mamba_compiles_with_inductor():
+    assert_compiles(SLMamba(16, layers=1, cbam=False), [(1, 16, 5, 8)])
 
 
 def test_autocast_changes_neither_pass():

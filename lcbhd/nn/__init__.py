@@ -3,6 +3,7 @@
 from lcbhd.nn.bsmm import BSMM
 from lcbhd.nn.cbam import CBAM
 from lcbhd.nn.focus import LAPM, PMFM, patch_attention
+from lcbhd.nn.folding import fold_norms
 from lcbhd.nn.hd_bsnet import HDBSNet
 from lcbhd.nn.hdpm import HDPM
 from lcbhd.nn.sl_mamba import SLMamba, position_encoding, saliency
@@ -15,6 +16,7 @@ __all__ = [
     "PMFM",
     "HDBSNet",
     "SLMamba",
+    "fold_norms",
     "patch_attention",
     "position_encoding",
     "saliency",

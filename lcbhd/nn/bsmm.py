@@ -3,7 +3,6 @@
 The paper calls the mask "background". No loss asks it to be.
 """
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -47,9 +46,18 @@ class BSMM(nn.Module):
         if not self.released:
             views = [branch(foreground) for branch in self.foreground]
             views += [branch(background) for branch in self.background]
-            separated = self.fuse(torch.cat(views, dim=1))
+            separated = self._fuse(views)
         parts = {"foreground": foreground, "background": background}
         return {"mask": mask, **parts, "separated": separated}
+
+    def _fuse(self, views: list[Tensor]) -> Tensor:
+        """`self.fuse(torch.cat(views, dim=1))`, without writing a map eight times as wide."""
+        conv, norm, relu = self.fuse
+        first, *others = zip(views, conv.weight.chunk(len(views), dim=1), strict=True)
+        total = F.conv2d(*first, conv.bias)
+        for view, weight in others:
+            total += F.conv2d(view, weight)
+        return relu(norm(total))
 
     def forward(self, p2: Tensor, top: Tensor) -> Tensor:
         return self.maps(p2, top)["separated"]

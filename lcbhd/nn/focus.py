@@ -12,7 +12,7 @@ def patch_attention(x: Tensor, level: int, eps: float = 1e-5) -> Tensor:
     """
     wide = x.permute(0, 2, 3, 1).to(torch.promote_types(x.dtype, torch.float32))
     batch, height, width, channels = wide.shape
-    rows, columns = (_membership(size, 2**level).to(wide) for size in (height, width))
+    rows, columns = (_membership(n, 2**level, x.device).to(wide) for n in (height, width))
     counts = rows.sum(1).outer(columns.sum(1)).clamp(min=1)[..., None]
 
     def mean(values: Tensor) -> Tensor:  # of each patch: (batch, 2ᵖ, 2ᵖ, channels)
@@ -25,12 +25,13 @@ def patch_attention(x: Tensor, level: int, eps: float = 1e-5) -> Tensor:
     with torch.autocast(x.device.type, enabled=False):
         centred = wide - spread(mean(wide))
         standard = centred * spread((mean(centred.square()) + eps).rsqrt())
-    return standard.sigmoid().permute(0, 3, 1, 2).to(x.dtype)
+    return standard.sigmoid_().permute(0, 3, 1, 2).to(x.dtype)
 
 
-def _membership(size: int, parts: int) -> Tensor:
+def _membership(size: int, parts: int, device: torch.device) -> Tensor:
     """(parts, size): whether each place along an axis lies in each part."""
-    edges, places = torch.arange(parts + 1)[:, None] * size // parts, torch.arange(size)
+    edges = torch.arange(parts + 1, device=device)[:, None] * size // parts
+    places = torch.arange(size, device=device)
     return (edges[:-1] <= places) & (places < edges[1:])
 
 

@@ -4,6 +4,8 @@ The paper gives no sizes. Ours: a 64-wide position code, two pre-norm residual b
 default sizes, and the input added back before CBAM.
 """
 
+from functools import cache
+
 import torch
 from torch import Tensor, nn
 
@@ -26,13 +28,22 @@ def saliency(features: Tensor, eps: float = 1e-6) -> Tensor:
     return mask.to(features.dtype)
 
 
-def position_encoding(height: int, width: int, device: torch.device | None = None) -> Tensor:
-    """φ of eq. 18 in raster order, (height × width, 64): sin and cos of row, then of column."""
+def _waves(count: int, device: torch.device | None) -> Tensor:
+    """(count, 32): the sines, then the cosines, of each place along one axis."""
     waves = POSITION_WIDTH // 4
     frequencies = 10_000 ** -(torch.arange(waves, device=device) / waves)
-    places = torch.cartesian_prod(*(torch.arange(n, device=device) for n in (height, width)))
-    angles = places[:, :, None] * frequencies  # (tokens, row or column, waves)
-    return torch.cat([angles.sin(), angles.cos()], dim=-1).flatten(1)
+    angles = torch.arange(count, device=device)[:, None] * frequencies
+    return torch.cat([angles.sin(), angles.cos()], dim=1)
+
+
+_stored_waves = cache(_waves)  # a few kilobytes for each size of map
+
+
+def position_encoding(height: int, width: int, device: torch.device | None = None) -> Tensor:
+    """φ of eq. 18 in raster order, (height × width, 64): sin and cos of row, then of column."""
+    waves = _waves if torch.compiler.is_compiling() else _stored_waves
+    rows, columns = torch.broadcast_tensors(waves(height, device)[:, None], waves(width, device))
+    return torch.cat([rows, columns], dim=-1).flatten(0, 1)
 
 
 class Block(nn.Module):

@@ -55,6 +55,7 @@ class Mamba(nn.Module):
 
     def _causal_conv(self, u: Tensor) -> Tensor:
         """conv1d over each token and those before it. Only conv2d has a channels-last path."""
-        conv = self.conv1d
-        row = F.pad(u, (0, 0, conv.kernel_size[0] - 1, 0)).unsqueeze(1).permute(0, 3, 1, 2)
-        return F.conv2d(row, conv.weight.unsqueeze(2), conv.bias, groups=conv.groups).squeeze(2).mT
+        conv, row = self.conv1d, u.unsqueeze(1).permute(0, 3, 1, 2)
+        padding = (0, conv.kernel_size[0] - 1)  # at both ends; the later one's outputs are dropped
+        row = F.conv2d(row, conv.weight.unsqueeze(2), conv.bias, 1, padding, groups=conv.groups)
+        return row.squeeze(2).mT[:, : u.shape[1]]
