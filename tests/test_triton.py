@@ -148,6 +148,13 @@ def test_auto_drops_kernels_with_a_wrong_gradient(device, factor, auto, monkeypa
         assert auto(torch.device(device), torch.float32)[0] == "torch"
 
 
+def test_auto_prefers_what_was_measured_faster():
+    stored = TESTS.parent / "data" / "benchmarks" / "gpu.json"
+    steps = json.loads(stored.read_text("utf-8")) if stored.exists() else {}
+    verdicts = [row["faster"] for row in steps.get("scan", {}).get("rows", []) if "faster" in row]
+    assert choice.CUDA_ORDER[0] == (verdicts[0] if verdicts else "mamba_ssm")
+
+
 def test_cpu_tensors_are_refused():
     with pytest.raises(ValueError, match="needs CUDA tensors"):
         selective_scan(**make(), backend="triton")

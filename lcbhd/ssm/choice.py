@@ -1,6 +1,7 @@
 """Which back end `auto` takes, and why."""
 
 import warnings
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from importlib.util import find_spec
@@ -36,11 +37,11 @@ choose_backend._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 @cache
 def _choose_on_gpu(device: torch.device, dtype: torch.dtype) -> tuple[str, str]:
-    candidates = {
+    candidates: dict[str, tuple[Callable[[], str | None], str]] = {
         "mamba_ssm": (mamba_cuda.problem, "mamba-ssm's CUDA kernels"),
         "triton": (partial(triton_problem, device, dtype), "Triton kernels, checked against torch"),
     }
-    problems = []
+    problems: list[str] = []
     for name in CUDA_ORDER:
         find_problem, about = candidates[name]
         if (problem := find_problem()) is None:
@@ -77,9 +78,10 @@ def _trial(device: torch.device, dtype: torch.dtype) -> None:
     def results(y: Tensor, last: Tensor) -> list[Tensor]:
         return [y, last, *torch.autograd.grad((y * dy).sum() + last.sum(), inputs)]
 
+    arguments: list = [*inputs, True]
     with torch.autograd.set_multithreading_enabled(False):  # the caller may be autograd's thread
-        ours = results(*operator.scan("triton", *inputs, True))
-        expected = results(*parallel.scan(*inputs, True))
+        ours = results(*operator.scan("triton", *arguments))
+        expected = results(*parallel.scan(*arguments))
     names = ("y", "the last state", "du", "ddelta", "dA", "dB", "dC", "dD", "dz", "dbias")
     for name, got, want in zip(names, ours, expected, strict=True):
         error = ((got.float() - want).abs().max() / want.abs().max()).item()

@@ -77,7 +77,7 @@ def _launch(kernel: Any, tensors: tuple, A: Tensor, B: Tensor, C: Tensor, softpl
             kernel[rows, chunks - 1](*arguments, False, num_warps=1)
             held = 1 << (chunks - 2).bit_length()
             kernels.carry[(batch * state * _parts(dim, LANES),)](
-                rates, states, spans, dim, chunks, state, held, num_warps=_parts(held, 32)
+                rates, states, spans, dim, chunks, state, held, num_warps=_parts(held, 16)
             )
         kernel[rows, chunks](*arguments, True, num_warps=1)
 
