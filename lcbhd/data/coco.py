@@ -3,6 +3,7 @@
 import os
 import re
 from collections import defaultdict
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -110,7 +111,7 @@ def _picture_folders(file: Path, root: Path) -> list[Path]:
             or (split and (not own or split in shared))
         ]
 
-    folders = [root, *(f for top in inside(root) for f in (top, *inside(top)))]
+    folders = [*(f for top in inside(root) for f in (*inside(top), top)), root]
     return sorted(folders, key=lambda f: split_of(*f.relative_to(root).parts[::-1]) != own)
 
 
@@ -154,7 +155,7 @@ def _samples(
 
 
 def _labels(file: Path, rows: list[Any], size: tuple[int, int]) -> Labels:
-    table = np.array(rows, np.float64).reshape(-1, 8)
+    table = np.fromiter(chain.from_iterable(rows), np.float64).reshape(-1, 8)
 
     def where(row: int) -> str:
         return f"{file}, annotation {table[row, 7]:.0f}"

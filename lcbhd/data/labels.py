@@ -89,7 +89,7 @@ class Reading:
         limit, ignored = size if all(size) else (np.inf, np.inf), kinds == IGNORED
         left, top, right, bottom = boxes.T
         solid = (right > left) & (bottom > top)
-        if len(boxes) and (boxes.min() < 0 or right.max() > limit[0] or bottom.max() > limit[1]):
+        if any(map(np.count_nonzero, (boxes < 0, right > limit[0], bottom > limit[1]))):
             solid &= (boxes[:, :2] < limit).all(1) & (boxes[:, 2:] > 0).all(1)
             beyond = np.maximum(boxes[:, 2:] - limit, -boxes[:, :2]).max(1) > 1
             for row in (beyond & solid).nonzero()[0]:
@@ -109,10 +109,11 @@ class Reading:
         keep = solid & (kinds >= 0)
         crowd = keep & (False if labels.crowd is None else labels.crowd)
         keep ^= crowd
+        objects, regions, crowds = (boxes.compress(rows, 0) for rows in (keep, ignored, crowd))
+        areas = None if labels.areas is None else labels.areas[keep]
         return Sample(
-            picture.name, picture, *size, boxes[keep], kinds[keep], boxes[ignored], boxes[crowd],
-            kinds[crowd], None if labels.areas is None else labels.areas[keep],
-        )  # fmt: skip
+            picture.name, picture, *size, objects, kinds[keep], regions, crowds, kinds[crowd], areas
+        )
 
     def dataset(
         self,

@@ -173,7 +173,7 @@ def _labels(file: Path, size: tuple[int, int], ids: range) -> Labels:
     table, where = number_table(file, text, "'class x y width height'", 5)
     edges = np.array([*size, *size], np.float64)
     boxes = (table[:, 1:] * edges) @ _CORNERS
-    if boxes.min(initial=0) < 0 or np.count_nonzero(boxes > edges):
+    if np.count_nonzero(boxes < 0) or np.count_nonzero(boxes > edges):
         if (pixels := table[:, 1:] > 1.5).any():  # rounding overshoots 1 a little; pixels, by far
             place = where(int(pixels.any(1).argmax()))
             raise UserError(f"{place}: coordinates must be fractions of the picture, not pixels.")
