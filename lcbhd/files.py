@@ -70,8 +70,7 @@ def read_json(path: Path) -> Any:
 
 def read_text(path: Path) -> str:
     try:
-        content = path.read_bytes()
-        return content.decode(json.detect_encoding(content))  # Windows also saves UTF-16
+        return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
     except OSError as error:

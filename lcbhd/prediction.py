@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from lcbhd import progress, results, runs
+from lcbhd import progress, results
 from lcbhd.data.dataset import image_ids
 from lcbhd.data.images import find_files, image_size, read_image
 from lcbhd.detector import Detector
 from lcbhd.drawing import annotate
 from lcbhd.errors import UserError
+from lcbhd.files import new_folder
 from lcbhd.slicing import require_side
 
 BATCH = 10_000  # detections turned into text at a time
@@ -42,7 +43,7 @@ def predict(
     for file in progress.bar(files, "Checking pictures"):  # before anything is written
         image_size(file)
     detector = Detector.load(weights, device)
-    card, folder = detector.card, runs.new_folder(out, "predictions")
+    card, folder = detector.card, new_folder(out, "predictions")
     names = [file.relative_to(root).as_posix() for file in files]
     faults = []
 

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +11,7 @@ from filelock import FileLock, Timeout
 
 from lcbhd import processes, weights
 from lcbhd.errors import UserError
-from lcbhd.files import read_json
-
-ROOT = Path("runs")
+from lcbhd.files import RUNS, read_json
 
 
 @dataclass(frozen=True)
@@ -63,34 +60,10 @@ class Run:
             lock.release()
 
 
-def has_results(folder: Path) -> bool:
-    """Hidden files, such as a lock or a half-written file, are no results."""
-    return any(not entry.name.startswith(".") for entry in folder.iterdir())
-
-
-def new_folder(out: str | Path | None, name: str, advice: str = "") -> Path:
-    """`out`, if it is new or empty. Without it, the first free of runs/NAME, runs/NAME-2, ..."""
-    if out is not None:
-        folder = Path(out).expanduser()
-        if folder.exists() and (not folder.is_dir() or has_results(folder)):
-            raise UserError(f"{folder} is not an empty folder. Choose another --out{advice}.")
-        folder.mkdir(parents=True, exist_ok=True)
-        return folder
-    ROOT.mkdir(exist_ok=True)
-    numbers = count(2)
-    folder = ROOT / name
-    while True:
-        try:
-            folder.mkdir()
-            return folder
-        except FileExistsError:
-            folder = ROOT / f"{name}-{next(numbers)}"
-
-
 def latest(name: str) -> Path:
     """The most recently started of the default folders for this name."""
     pattern = re.compile(re.escape(name) + r"(-\d+)?")
-    plans = [plan for plan in ROOT.glob("*/run.json") if pattern.fullmatch(plan.parent.name)]
+    plans = [plan for plan in RUNS.glob("*/run.json") if pattern.fullmatch(plan.parent.name)]
     if not plans:
-        raise UserError(f"There is no run of {name} in {ROOT}/ to resume. Name one with --out.")
+        raise UserError(f"There is no run of {name} in {RUNS}/ to resume. Name one with --out.")
     return max(plans, key=lambda plan: plan.stat().st_mtime).parent

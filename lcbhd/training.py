@@ -15,7 +15,7 @@ from lcbhd.data import Dataset, load
 from lcbhd.detector import Detector
 from lcbhd.errors import UserError, require_choice
 from lcbhd.evaluation import evaluate, note_problems
-from lcbhd.files import write_json
+from lcbhd.files import new_folder, write_json
 from lcbhd.journal import History, Journal
 from lcbhd.metrics import score
 from lcbhd.runs import Run
@@ -67,7 +67,7 @@ def train(
         _initialise(network, model, plan["init"], dataset.classes)
     with processes.joined(where):
         advice = ", or add --resume to go on with a run there"
-        run = run or Run(processes.by_first(lambda: runs.new_folder(out, name, advice)))
+        run = run or Run(processes.by_first(lambda: new_folder(out, name, advice)))
         with run.held():
             processes.by_first(lambda: write_json(run.plan_file, plan))
             _announce(plan, where, run)

@@ -143,7 +143,6 @@ def as_cells(separator, quote=""):
     [
         (lambda content: content.replace("\n", "\r\n").encode("utf-8-sig"), False),
         (lambda content: content.replace("\n", "\r").encode(), False),
-        (lambda content: content.encode("utf-16"), False),
         (lambda content: ("\n" + content.replace("\n", " \n\n")).encode(), False),
         (as_cells(","), True),
         (as_cells(";", '"'), True),
@@ -158,6 +157,15 @@ def test_files_as_windows_and_spreadsheets_save_them(tmp_path, truth, layout, re
     dataset = load(tmp_path)
     assert rows_of(dataset) == truth and not dataset.problems and not dataset.suspects
     assert dataset.classes == NAMES or layout in ("visdrone", "widerperson")
+
+
+@pytest.mark.parametrize("layout", ["visdrone", "widerperson", "yolo", "coco"])
+def test_another_encoding_is_named(tmp_path, truth, layout):
+    build(tmp_path, layout, truth)
+    for file in [*tmp_path.rglob("*.txt"), *tmp_path.rglob("*.json")]:
+        file.write_bytes(file.read_text().encode("utf-16"))
+    with pytest.raises(UserError, match="Save it again as UTF-8"):
+        load(tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,8 @@ def test_a_run_is_never_overwritten(run, yolo_folder, tiny, capsys):
 
 
 def test_default_folders_are_new_and_held_by_one_process(tmp_path, monkeypatch):
-    from lcbhd.runs import Run, new_folder
+    from lcbhd.files import new_folder
+    from lcbhd.runs import Run
 
     monkeypatch.chdir(tmp_path)
     folders = [new_folder(None, "a") for _ in range(3)]
