@@ -1,4 +1,4 @@
-"""Every GPU test and benchmark, stored in data/benchmarks/gpu.json as the figures come.
+"""Every GPU test and benchmark, stored in data/benchmarks/gpu-STEP.json as figures come.
 
 --rehearse runs the same steps on a CPU at tiny sizes, in Triton's interpreter, and stores nothing.
 """
@@ -6,7 +6,6 @@
 import argparse
 import math
 import os
-import platform
 import statistics
 import subprocess
 import sys
@@ -14,7 +13,6 @@ import tempfile
 import time
 import traceback
 from functools import partial
-from importlib import metadata
 from itertools import product
 from pathlib import Path
 from unittest import mock
@@ -28,16 +26,16 @@ os.environ["TRITON_INTERPRET"] = "0" if REAL else "1"  # read when Triton is imp
 
 import torch  # noqa: E402
 import triton.testing  # noqa: E402
+from common import save, show  # noqa: E402
+from scan import LEVELS, PASSES, call  # noqa: E402
 from torch.utils.benchmark import Timer  # noqa: E402
 
 from lcbhd import selective_scan  # noqa: E402
-from lcbhd.files import read_json, write_json  # noqa: E402
 from lcbhd.ssm import Mamba, choice, mamba_cuda, triton_scan  # noqa: E402
 
 ROOT = Path(__file__).parents[1]
-STORE = ROOT / "data" / "benchmarks" / "gpu.json"
+STORE = ROOT / "data" / "benchmarks"
 DEVICE, STATE = ("cuda", 16) if REAL else ("cpu", 1)
-LEVELS = [(256, 6400), (512, 1600), (1024, 400)]  # LCB-Net's, at 640 px
 SHAPES = {  # (batch, dim, length)
     "batch 1": [(1, *level) for level in LEVELS],
     "batch 16": [(16, *level) for level in LEVELS],
@@ -45,7 +43,6 @@ SHAPES = {  # (batch, dim, length)
 }
 if not REAL:
     SHAPES = {"batch 1": [(1, 2, 3)]}
-PASSES = {"forward": False, "forward + backward": True}
 MODES = ("eager", "graph") if REAL else ("eager",)
 
 
@@ -70,23 +67,19 @@ def make(batch, dim, length, dtype=torch.float16, channels_last=True):
     return [x.requires_grad_() for x in (u, delta, A, B, C, D, z, bias)]
 
 
-def call(scan, inputs, backward):
-    with torch.set_grad_enabled(backward):
-        y = scan(*inputs, True)
-    return torch.autograd.grad(y, inputs, y.detach()) if backward else y
-
-
-ours = partial(selective_scan, backend="triton")
+ours = partial(selective_scan, delta_softplus=True, backend="triton")
 
 
 def find_peer():
     """mamba-ssm's own entry point, so that it pays for none of our Python."""
     if not REAL:
-        return partial(selective_scan, backend="torch")
+        return partial(ours, backend="torch")
     if problem := mamba_cuda.problem():
         print(f"The comparison with mamba-ssm is not measured: {problem}")
         return None
-    return sys.modules["mamba_ssm.ops.selective_scan_interface"].selective_scan_fn
+    from mamba_ssm.ops.selective_scan_interface import selective_scan_fn
+
+    return partial(selective_scan_fn, delta_softplus=True)
 
 
 def machine_limits():
@@ -197,18 +190,17 @@ print(checked - start, time.perf_counter() - checked)
 
 
 def models():
-    """Batch 1, 640 px, BatchNorm fused, without NMS; both models run the same way."""
+    """Batch 1, 640 px, prepared as `predict` prepares them, without NMS."""
     from lcbhd.yolo import build_model
 
     size = 640 if REAL else 32
-    for mode, dtype in product(MODES, (torch.float16, torch.float32) if REAL else (torch.float32,)):
+    for mode, dtype in product(MODES, (torch.float16, torch.float32)):
         row = {"dtype": str(dtype), "mode": mode}
         for name in ("yolov8s", "lcb-net-s"):
-            model = build_model(name, 10).eval().fuse(verbose=False)
-            model, image = (
-                x.to(DEVICE, dtype, memory_format=torch.channels_last)
-                for x in (model, torch.rand(1, 3, size, size))
-            )
+            model = build_model(name, 10).to(DEVICE)
+            model.freeze(list("0123456789"))
+            model, image = model.to(dtype), torch.rand(1, 3, size, size)
+            image = image.to(DEVICE, dtype, memory_format=torch.channels_last)
             for block in model.modules():
                 if isinstance(block, Mamba):
                     block.backend = "triton" if REAL else "cpu"
@@ -217,15 +209,12 @@ def models():
         yield row | {"ratio": row["lcb-net-s ms"] / row["yolov8s ms"]}
 
 
-def describe():
-    commit = subprocess.getoutput(f'git -C "{ROOT}" describe --always --dirty')
-    versions = {x.name: x.version for x in metadata.distributions()}
-    return {
-        "command": " ".join(["python benchmarks/gpu.py", *sys.argv[1:]]),
-        "commit": commit if " " not in commit else None,
-        "hardware": torch.cuda.get_device_name() if REAL else platform.machine(),
-        "versions": {name: versions.get(name) for name in ("torch", "triton", "mamba_ssm")},
-    }
+def store(step, rows, complete):
+    peer = REAL and not mamba_cuda.problem() and sys.modules["mamba_ssm"].__version__
+    figures = {"triton": triton.__version__, "mamba_ssm": peer or None, "complete": complete}
+    with tempfile.TemporaryDirectory() as nowhere:
+        folder = STORE if REAL else Path(nowhere)
+        save(folder / f"gpu-{step}.json", torch.device(DEVICE), figures | {"rows": rows})
 
 
 def main():
@@ -235,29 +224,19 @@ def main():
         parser.error(f"unknown steps {', '.join(unknown)}; choose from {', '.join(steps)}")
     if REAL and not torch.cuda.is_available():
         parser.error("no CUDA GPU was found; --rehearse needs none")
-    stored, failed = read_json(STORE) if STORE.exists() else {}, []
+    failed = []
     for name in OPTIONS.steps or steps:
         print(f"== {name}" + ("" if REAL else " (a rehearsal: its figures mean nothing)"))
         torch.manual_seed(0)
-        record, started = describe() | {"rows": [], "complete": False}, time.perf_counter()
-
-        def store(name=name, record=record):
-            if REAL:
-                STORE.parent.mkdir(exist_ok=True)
-                stored[name] = record
-                write_json(STORE, stored)
-
+        rows, started = [], time.perf_counter()
         try:
             for row in steps[name]():
-                row = {k: float(f"{x:.4g}") if isinstance(x, float) else x for k, x in row.items()}
-                print(*(f"{key}={value}" for key, value in row.items()), sep="  ", flush=True)
-                record["rows"].append(row)
-                store()
-            record["complete"] = True
+                rows.append(show(row))
+                store(name, rows, complete=False)
+            store(name, rows, complete=True)
         except Exception:  # time on a GPU is dear: go on with the other steps
             traceback.print_exc()
             failed.append(name)
-        store()
         print(f"{time.perf_counter() - started:.0f} s", flush=True)
     return f"Failed: {', '.join(failed)}" if failed else 0
 

@@ -149,9 +149,9 @@ def test_auto_drops_kernels_with_a_wrong_gradient(device, factor, auto, monkeypa
 
 
 def test_auto_prefers_what_was_measured_faster():
-    stored = TESTS.parent / "data" / "benchmarks" / "gpu.json"
-    steps = json.loads(stored.read_text("utf-8")) if stored.exists() else {}
-    verdicts = [row["faster"] for row in steps.get("scan", {}).get("rows", []) if "faster" in row]
+    stored = TESTS.parent / "data" / "benchmarks" / "gpu-scan.json"
+    rows = json.loads(stored.read_text("utf-8"))["rows"] if stored.exists() else []
+    verdicts = [row["faster"] for row in rows if "faster" in row]
     assert choice.CUDA_ORDER[0] == (verdicts[0] if verdicts else "mamba_ssm")
 
 
