@@ -4,7 +4,7 @@ NBVAL := $(BIN)/pytest --nbval-lax --nbval-current-env notebooks/*.ipynb
 # One thread a worker: two workers that each start a thread a core would fight over them.
 PAIR := OMP_NUM_THREADS=1 PYTEST_ADDOPTS="-n 2 --dist loadscope"
 
-.PHONY: install lab lint test test-full lessons
+.PHONY: install lab lint test test-full gpu lessons
 
 install: .venv/installed
 
@@ -34,6 +34,10 @@ test: lint .venv/oracle
 test-full: test
 	$(PAIR) $(BIN)/pytest -m slow --dist worksteal
 	$(PAIR) $(NBVAL)
+
+# Every GPU test and benchmark. The figures go to data/benchmarks/.
+gpu: install
+	$(BIN)/python benchmarks/gpu.py
 
 # Rerun every lesson at its real scale, and store its outputs.
 lessons: install
