@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+LOWEST_SCORE = 0.001  # that a detector keeps: AP needs the whole precision-recall curve
 # For each level of region, the rᵀ Σ⁻¹ r that bounds it if Σ is right: χ² with 4 degrees of freedom.
 LEVELS = {0.5: 3.3566939800333224, 0.9: 7.779440339734858}
 # (left, top, right, bottom) = TO_CORNERS @ (centre x, centre y, width, height)

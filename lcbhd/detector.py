@@ -33,8 +33,7 @@ class Detector:
         except RuntimeError:
             raise UserError(f"The tensors in {path} do not fit its model, {card.model}.") from None
         model.freeze(card.classes)
-        model = model.to(devices.choose(device), memory_format=torch.channels_last)
-        return cls(model, card, Path(path).expanduser().absolute())
+        return cls(model.to(devices.choose(device)), card, Path(path).expanduser().absolute())
 
     def save(self, path: str | Path) -> Path:
         """Write a weights file with this card: `path`, or the usual one if `path` is a folder."""

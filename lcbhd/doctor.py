@@ -11,7 +11,7 @@ from lcbhd.errors import INSTALL_ALL
 from lcbhd.ssm import choose_backend, mamba_cuda, selective_scan
 
 PACKAGES = (
-    *("torch", "torchvision", "numba", "ultralytics", "faster-coco-eval", "safetensors"),
+    *("torch", "torchvision", "numba", "ultralytics", "safetensors"),
     *("scikit-image", "matplotlib", "jupyterlab", "ipywidgets", "nbgrader", "mmdet", "mmengine"),
     *("mmcv-lite", "mmcv", "triton", "mamba-ssm"),
 )

@@ -83,6 +83,8 @@ def note_problems(dataset: Dataset, shown: int = 10) -> None:
         progress.note(f"Left out {problem}.")
     if len(dataset.problems) > shown:
         progress.note(f"Left out {len(dataset.problems) - shown} more: see `lcbhd data show`.")
+    if dataset.suspects:
+        progress.note(f"Kept {len(dataset.suspects)} suspect labels: see `lcbhd data show`.")
 
 
 def _run(

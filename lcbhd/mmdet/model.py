@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from lcbhd import models
+from lcbhd.detections import LOWEST_SCORE
 from lcbhd.errors import UserError
 from lcbhd.mmdet.plugin import Refined
 
@@ -24,7 +25,6 @@ _FILES = {
     "cascade-rcnn": "_base_/models/cascade-rcnn_r50_fpn.py",
     "detectors": "detectors/detectors_cascade-rcnn_r50_1x_coco.py",
 }
-MIN_SCORE = 0.001
 MIN_SIDE = 128  # DetectoRS mirrors two cells at stride 32, and BatchNorm needs two at stride 64
 
 
@@ -52,7 +52,7 @@ def config(base: str, num_classes: int, switches: models.RCNNSwitches) -> Any:
     for stage in (model.train_cfg.rpn_proposal, model.test_cfg.rpn):
         stage.update(nms_pre=switches.proposals, max_per_img=switches.proposals)
     model.train_cfg.rpn.assigner.gpu_assign_thr = 512  # more objects are matched on the CPU
-    model.test_cfg.rcnn.update(score_thr=MIN_SCORE, max_per_img=-1)
+    model.test_cfg.rcnn.update(score_thr=LOWEST_SCORE, max_per_img=-1)
     return model
 
 

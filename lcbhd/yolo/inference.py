@@ -9,11 +9,10 @@ import torch
 from torchvision.ops import batched_nms, box_convert
 
 from lcbhd.data.images import GREY, resize
-from lcbhd.detections import Detections
+from lcbhd.detections import LOWEST_SCORE, Detections
 from lcbhd.losses import to_scale_tril
 from lcbhd.recipes import STRIDE
 
-MIN_SCORE = 0.001  # AP needs the whole precision-recall curve
 NMS_IOU = 0.6  # Ultralytics' 0.7 lets more duplicates of small objects through
 MAX_BOXES = 30_000  # the best-scoring candidates of a picture that enter NMS; all survivors leave
 BATCH_PIXELS = 2**18
@@ -59,7 +58,7 @@ def _suppress(outputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
 
     Ultralytics' own puts every class through one NMS, whose time is quadratic in the boxes.
     """
-    labels, cells = torch.where(outputs[4:] > MIN_SCORE)
+    labels, cells = torch.where(outputs[4:] > LOWEST_SCORE)
     scores, best = outputs[4 + labels, cells].topk(min(len(cells), MAX_BOXES))
     labels, cells = labels[best], cells[best]
     corners = box_convert(outputs[:4, cells].T, "cxcywh", "xyxy")
