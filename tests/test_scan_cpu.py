@@ -94,3 +94,13 @@ def test_training_keeps_no_tensor_of_all_states():
     with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x) or x, lambda x: x):
         selective_scan(*inputs, True, backend="cpu")
     assert sum(x.numel() for x in kept) - sum(x.numel() for x in inputs) == inputs[0].numel() // 2
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3, 8, 64])
+def test_tasks_cover_each_channel_once(threads):
+    for batch, groups, width in [(1, 1, 1), (1, 1, 256), (3, 2, 200), (1, 3, 17), (2, 1, 1025)]:
+        visits = np.zeros((batch, groups * width), int)
+        for b, g, first, low, high in cpu._tasks(batch, groups, width, threads):
+            assert low == g * width + first * lanes.LANES and low < high <= (g + 1) * width
+            visits[b, low:high] += 1
+        assert (visits == 1).all()

@@ -1,7 +1,8 @@
 """The `cpu` back end: hands tensors to `cpu_kernels`. `operator` states the contract."""
 
 import threading
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
+from itertools import pairwise
 from typing import Any
 
 import numba
@@ -13,7 +14,7 @@ from lcbhd.errors import UserError
 from lcbhd.ssm import cpu_kernels as kernels
 from lcbhd.ssm.lanes import LANES
 
-SLAB = 8  # blocks in a task, which share one sum over channels for the gradients of B and C
+SLAB = 8  # the most blocks in a task; they share one sum over channels for dB and dC
 _HUGE = 2**20  # floats: from this size on, NumPy asks the system for huge pages
 _launch_lock = threading.Lock()  # Numba's portable thread pool takes one caller at a time
 
@@ -23,25 +24,35 @@ def _ceil(a: int, b: int) -> int:
 
 
 @lru_cache(maxsize=64)
-def _tasks(batch: int, groups: int, width: int, slab: int) -> np.ndarray:
-    """Each group's `width` channels, cut into runs of `slab` blocks."""
+def _tasks(batch: int, groups: int, width: int, threads: int) -> np.ndarray:
+    """Each group's `width` channels, cut into runs of blocks that `threads` can share evenly."""
+    blocks = _ceil(width, LANES)
+    runs = _ceil(blocks, SLAB)
+    while runs < blocks and batch * groups * runs % threads:
+        runs += 1
+    edges = [blocks * run // runs for run in range(runs + 1)]
     return np.array(
         [
-            (b, g, low // LANES, g * width + low, g * width + min(low + slab * LANES, width))
+            (b, g, first, g * width + first * LANES, g * width + min(end * LANES, width))
             for b in range(batch)
             for g in range(groups)
-            for low in range(0, width, slab * LANES)
+            for first, end in pairwise(edges)
         ],
         dtype=np.int64,
     )
 
 
 @cache
-def _compiled(name: str, *ranks: int) -> Any:
+def _compiled(name: str, threaded: bool, *ranks: int) -> Any:
     """One compilation for all layouts; a plain call would compile anew for each mix of them."""
     arrays = numba.types.Tuple([numba.types.Array(numba.float32, rank, "A") for rank in ranks])
-    task = () if name.endswith("threaded") else (numba.int64,)
-    return getattr(kernels, name).compile((*task, numba.int64[:, ::1], numba.boolean, arrays))
+    signature = numba.void(numba.int64, numba.int64[:, ::1], numba.boolean, arrays)
+    kernel = getattr(kernels, name)
+    one_task = kernel.compile(signature.args)
+    if not threaded:
+        return one_task
+    threads = kernels.on_threads.compile((numba.types.FunctionType(signature), *signature.args[1:]))
+    return partial(threads, kernel)
 
 
 def _launch(name: str, tasks: np.ndarray, use_softplus: bool, *tensors: Any) -> None:
@@ -53,13 +64,13 @@ def _launch(name: str, tasks: np.ndarray, use_softplus: bool, *tensors: Any) -> 
     arrays = (u, delta, A, B, C, D, u[:0] if z is None else z, bias, *others)
     threads, ranks = torch.get_num_threads(), [x.ndim for x in arrays]
     if threads == 1:  # forked data loaders land here, where a thread pool would be unsafe
-        kernel = _compiled(name, *ranks)
+        kernel = _compiled(name, False, *ranks)
         for task in range(len(tasks)):
             kernel(task, tasks, use_softplus, arrays)
         return
     with _launch_lock:
         numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
-        _compiled(f"{name}_threaded", *ranks)(tasks, use_softplus, arrays)
+        _compiled(name, True, *ranks)(tasks, use_softplus, arrays)
     if torch.get_num_threads() != threads:  # starting Numba's pool resets a shared OpenMP runtime
         torch.set_num_threads(threads)
 
@@ -95,9 +106,8 @@ def forward(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
         )
     y, last_state, saved = empty_outputs(*arguments)
     y, saved = _fresh(y), _fresh(saved) if keep else saved
-    batch, groups, _, blocks = saved.shape[:4]
-    slab = min(SLAB, _ceil(batch * groups * blocks, torch.get_num_threads()))  # none goes idle
-    tasks = _tasks(batch, groups, u.shape[1] // groups, slab)
+    batch, groups = saved.shape[:2]
+    tasks = _tasks(batch, groups, u.shape[1] // groups, torch.get_num_threads())
     _launch("forward", tasks, softplus, *inputs, y, last_state, saved)
     return y.to(u.dtype), last_state, saved
 
@@ -106,7 +116,7 @@ def backward(*arguments: Any) -> tuple[Tensor, ...]:
     *inputs, softplus, saved, dy, d_last = arguments
     u, delta, A, B, C, _, z, _ = inputs
     (batch, dim, states), groups = d_last.shape, B.shape[1]
-    tasks = _tasks(batch, groups, dim // groups, SLAB)  # whatever the threads: they change no sum
+    tasks = _tasks(batch, groups, dim // groups, 2)  # fixed, so that threads change no sum
     du, ddelta = _fresh(u), _fresh(delta)
     dz = du if z is None else _fresh(z)
     dB, dC = (_fresh(x.expand(len(tasks) // batch // groups, *x.shape)) for x in (B, C))

@@ -262,13 +262,8 @@ def backward(task: int, tasks: Any, use_softplus: bool, arrays: Any) -> None:
         copy(C_now[:, :steps], dC[task % len(dC), b, g, :, t : t + steps])
 
 
-@njit(cache=True, parallel=True)
-def forward_threaded(tasks: Any, use_softplus: bool, arrays: Any) -> None:
+@njit(cache=True, nogil=True, parallel=True)
+def on_threads(kernel: Any, tasks: Any, use_softplus: bool, arrays: Any) -> None:
+    """The kernel comes as a pointer. Called by name, it would be compiled a second time."""
     for task in prange(len(tasks)):
-        forward(np.int64(task), tasks, use_softplus, arrays)
-
-
-@njit(cache=True, parallel=True)
-def backward_threaded(tasks: Any, use_softplus: bool, arrays: Any) -> None:
-    for task in prange(len(tasks)):
-        backward(np.int64(task), tasks, use_softplus, arrays)
+        kernel(np.int64(task), tasks, use_softplus, arrays)
