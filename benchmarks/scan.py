@@ -1,78 +1,199 @@
-"""The `cpu` scan beside a PyTorch loop and mambapy, on the same inputs in the same run."""
+"""Our scan beside its peers, on the same inputs in the same run.
 
-import argparse
+On a CPU the peers are a PyTorch loop and mambapy, and threads, memory and the first call are
+measured too. On CUDA the peer is mamba-ssm's kernel; gpu.py measures the rest.
+"""
+
+import os
 import statistics
-import time
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from itertools import product
+from multiprocessing import get_context
 
+import numpy as np
 import torch
-from mambapy.mamba import MambaBlock
+from common import milliseconds, parse, save, show
+from numba import njit
 
 from lcbhd import selective_scan
+from lcbhd.ssm.lanes import LANES, fma, load, store
 
 STATE = 16
-SHAPES = {
-    "LCB-Net's levels at 640 px": [(1, 256, 6400), (1, 512, 1600), (1, 1024, 400)],
-    "Other shapes": [(4, 256, 1600), (3, 200, 777), (16, 128, 256)],
-}
+LEVELS = [(256, 6400), (512, 1600), (1024, 400)]  # LCB-Net's (dim, length) at 640 px
+OTHER_SHAPES = [(3, 200, 777), (16, 128, 256), (2, 768, 250), (1, 192, 4000)]
+LAYOUTS = ("channels last", "contiguous")  # as a Mamba block has them; as mamba-ssm's users do
+PASSES = {"forward": False, "forward + backward": True}
+# What the CPU kernels multiply for each (channel, state, token): 5 times for the decay, and 3 for
+# the recurrence. The backward pass does that again, and 7 more.
+MULTIPLICATIONS = {"forward": 8, "forward + backward": 23}
 
 
-# Each takes its inputs channels-last, as a Mamba block has them, and does the same arithmetic.
-def ours(u, delta, A, B, C, D):
-    return selective_scan(u.mT, delta.mT, A, B.mT, C.mT, D, backend="cpu").mT
+def make(batch, dim, length, layout="channels last", device="cpu"):
+    """u, delta, A, B, C and D, with the same values in either layout."""
+    torch.manual_seed(0)
+    u, delta = torch.randn(batch, length, dim).mT, torch.rand(batch, length, dim).mul_(0.1).mT
+    B, C = torch.randn(2, batch, length, STATE).mT
+    inputs = (u, delta, -torch.arange(1.0, STATE + 1).repeat(dim, 1), B, C, torch.ones(dim))
+    inputs = (x.contiguous() if layout == "contiguous" else x for x in inputs)
+    return [x.to(device).requires_grad_() for x in inputs]
+
+
+def ours(*inputs):
+    return selective_scan(*inputs, backend="triton" if inputs[0].is_cuda else "cpu")
 
 
 def loop(u, delta, A, B, C, D):
     """Splits its inputs once, hoists what it can, and keeps each step's tensors in the cache."""
+    u, delta, B, C = u.mT, delta.mT, B.mT, C.mT
     h, ys, rates = u.new_zeros(len(u), STATE, u.shape[2]), [], A.T.contiguous()
     parts = delta[:, :, None], (delta * u)[:, :, None], B[..., None], C[:, :, None]
     for step, push, B_t, C_t in zip(*(x.unbind(1) for x in parts), strict=True):
         h = torch.addcmul(B_t * push, (step * rates).exp(), h)
         ys.append(torch.bmm(C_t, h))
-    return torch.cat(ys, dim=1) + D * u
+    return (torch.cat(ys, dim=1) + D * u).mT
 
 
-def mambapy(*inputs):
-    return MambaBlock.selective_scan(None, *inputs)
+def mambapy(u, delta, A, B, C, D):
+    from mambapy.mamba import MambaBlock
+
+    return MambaBlock.selective_scan(None, u.mT, delta.mT, A, B.mT, C.mT, D).mT
 
 
-def best_ms(scan, inputs, backward, repeats):
-    times = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        with torch.set_grad_enabled(backward):
-            y = scan(*inputs)
-        if backward:
-            torch.autograd.grad(y, inputs, y)
-        times.append(time.perf_counter() - started)
-    return min(times) * 1e3
+def mamba_ssm(*inputs):
+    from mamba_ssm.ops.selective_scan_interface import selective_scan_fn
+
+    return selective_scan_fn(*inputs)
 
 
-def compare(batch, dim, length):
-    """Print one row, and return the speed-ups over the faster peer."""
-    u, delta = torch.randn(batch, length, dim), torch.rand(batch, length, dim) * 0.1
-    B, C = torch.randn(2, batch, length, STATE)
-    A = -torch.arange(1.0, STATE + 1).repeat(dim, 1)
-    inputs = [x.requires_grad_() for x in (u, delta, A, B, C, torch.ones(dim))]
-    with torch.no_grad():
-        for peer in (loop, mambapy):
-            torch.testing.assert_close(ours(*inputs), peer(*inputs), rtol=1e-3, atol=1e-3)
-    cells, ratios = [f"{batch}, {dim}, {length}"], []
-    for backward in (False, True):
-        own = best_ms(ours, inputs, backward, repeats=10)
-        peers = [best_ms(peer, inputs, backward, repeats=3) for peer in (loop, mambapy)]
-        ratios.append(min(peers) / own)
-        cells += [f"{own:.1f}", *(f"{ms:.0f}" for ms in peers), f"{ratios[-1]:.1f}×"]
-    print("| " + " | ".join(cells) + " |", flush=True)
-    return ratios
+def call(scan, inputs, backward):
+    with torch.set_grad_enabled(backward):
+        y = scan(*inputs)
+    return torch.autograd.grad(y, inputs, y.detach()) if backward else y
+
+
+def best_ms(scan, inputs, backward, repeats, hopeless=float("inf")):
+    """The best of `repeats`, or a first time that is beyond `hopeless`."""
+    run = partial(milliseconds, partial(call, scan, inputs, backward), inputs[0].device)
+    first = run()
+    return first if first > hopeless else min(first, *(run() for _ in range(repeats - 1)))
+
+
+@njit
+def _multiply(x, repeats):
+    a, b, c, d = load(x, (0,)), load(x, (1,)), load(x, (2,)), load(x, (3,))
+    e, f, g, k = load(x, (4,)), load(x, (5,)), load(x, (6,)), load(x, (7,))
+    for _ in range(repeats):  # seven chains, so that none waits for its last result
+        a, b, c, d = fma(a, k, k), fma(b, k, k), fma(c, k, k), fma(d, k, k)
+        e, f, g = fma(e, k, k), fma(f, k, k), fma(g, k, k)
+    store(x, (0,), a + b + c + d + e + f + g)
+
+
+def multiplications_per_ms():
+    """One core's peak, with every value in a register."""
+    run = partial(_multiply, np.full((8, LANES), 0.5, np.float32), 10**6)
+    return 7 * LANES * 10**6 / min(milliseconds(run, "cpu") for _ in range(30))
+
+
+def compare(shape, device, peak=None):
+    """A row for each pass and layout. The peers always get the layout that suits them."""
+    on_cpu = device.type == "cpu"
+    inputs = {layout: make(*shape, layout, device) for layout in LAYOUTS}
+    peers, theirs = ([loop, mambapy], LAYOUTS[0]) if on_cpu else ([mamba_ssm], LAYOUTS[1])
+    short = make(*shape[:2], 100, theirs, device)
+    for peer, given in [(peers[0], inputs[theirs]), (peers[-1], short)]:
+        expected = call(peer, given, False)
+        torch.testing.assert_close(call(ours, given, False), expected, rtol=1e-3, atol=1e-3)
+    for name, backward in PASSES.items():
+        torch.set_num_threads(1)
+        times, fastest = {}, float("inf")
+        for peer in peers:  # one that starts at twice the other's time is not run again
+            ms = best_ms(peer, inputs[theirs], backward, 3 if on_cpu else 20, 2 * fastest)
+            times[f"{peer.__name__}_ms"], fastest = ms, min(ms, fastest)
+        for layout, given in inputs.items():
+            torch.set_num_threads(1)
+            ms = best_ms(ours, given, backward, 20)
+            row = {"shape": shape, "pass": name, "layout": layout, "ms": ms, **times}
+            row["speed_up"] = fastest / ms
+            if on_cpu:
+                torch.set_num_threads(2)
+                row["two_threads_ms"] = best_ms(ours, given, backward, 20)
+                row["two_threads_speed_up"] = ms / row["two_threads_ms"]
+                row["limit_ms"] = MULTIPLICATIONS[name] * given[0].numel() * STATE / peak
+                row["times_the_limit"] = ms / row["limit_ms"]
+            yield row
+
+
+def speed(device):
+    """Every row of `compare`, and the geometric means of its ratios."""
+    large, peak = (4, multiplications_per_ms()) if device.type == "cpu" else (16, None)
+    sets = {f"batch {batch}": [(batch, *level) for level in LEVELS] for batch in (1, large)}
+    sets |= {f"batch 1 and {large}": sum(sets.values(), []), "other shapes": OTHER_SHAPES}
+    shapes = dict.fromkeys(sum(sets.values(), []))
+    rows, means = [show(row) for shape in shapes for row in compare(shape, device, peak)], []
+    for (title, members), name, layout in product(sets.items(), PASSES, LAYOUTS):
+        kind = {"pass": name, "layout": layout}
+        chosen = [row for row in rows if row["shape"] in members and kind.items() <= row.items()]
+        ratios = [key for key in chosen[0] if key.endswith(("speed_up", "the_limit"))]
+        mean = {key: statistics.geometric_mean(row[key] for row in chosen) for key in ratios}
+        means.append(show({"shapes": title, **kind, **mean}))
+    return {"peak_gflops": peak and round(2 * peak / 1e6, 1), "speed": rows, "means": means}
+
+
+def _peak_mb(shape):
+    from resource import RUSAGE_SELF, getrusage
+
+    call(ours, make(1, 1, 1), True)  # loads the kernels
+    inputs = make(*shape)
+    before = getrusage(RUSAGE_SELF).ru_maxrss
+    call(ours, inputs, True)
+    unit = 1 if sys.platform == "darwin" else 1024
+    return (getrusage(RUSAGE_SELF).ru_maxrss - before) * unit / 1e6
+
+
+def memory():
+    """What a forward and backward pass adds to a new process's peak, outputs and gradients too."""
+    shapes = [(1, 256, length) for length in (6400, 25_600, 102_400)]
+    # A spawned process would inherit this one's peak.
+    with ProcessPoolExecutor(1, get_context("forkserver"), max_tasks_per_child=1) as pool:
+        for shape, peak in zip(shapes, pool.map(_peak_mb, shapes), strict=True):
+            every_state = 4 * STATE * int(np.prod(shape)) / 1e6
+            yield {"shape": shape, "peak_mb": peak, "every_state_mb": every_state}
+
+
+def first_call():
+    """Seconds in a new process on two threads, from just after `import torch`."""
+    code = """
+import time, torch
+torch.set_num_threads(2)
+u, B = torch.rand(1, 256, 6400, requires_grad=True), torch.rand(1, 16, 6400)
+started = time.perf_counter()
+import lcbhd
+y = lcbhd.selective_scan(u, u, -torch.rand(256, 16), B, B)
+print(time.perf_counter() - started)
+y.sum().backward()
+print(time.perf_counter() - started)
+"""
+    with tempfile.TemporaryDirectory() as folder:
+        environment = os.environ | {"NUMBA_CACHE_DIR": folder}
+        for cache in ("cold", "warm"):
+            printed = subprocess.check_output([sys.executable, "-c", code], env=environment)
+            forward, both = map(float, printed.split())
+            yield {"cache": cache, "forward_s": forward, "forward_and_backward_s": both}
+
+
+def measure(device):
+    figures = speed(device)
+    if device.type == "cpu":
+        figures |= {step.__name__: [show(row) for row in step()] for step in (memory, first_call)}
+    return figures
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--threads", type=int, default=1)
-    torch.set_num_threads(parser.parse_args().threads)
-    torch.manual_seed(0)
-    print("batch, dim, length | forward in ms: ours, loop, mambapy, speed-up | with backward")
-    for title, shapes in SHAPES.items():
-        columns = zip(*(compare(*shape) for shape in shapes), strict=True)
-        forward, both = map(statistics.geometric_mean, columns)
-        print(f"{title}: {forward:.1f}× forward, {both:.1f}× with backward (geometric means)")
+    options = parse(__doc__)
+    figures = measure(options.device)
+    if options.save:
+        save(options.save, options.device, figures)
