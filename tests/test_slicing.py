@@ -128,7 +128,7 @@ def test_nms_class_by_class_keeps_what_ultralytics_keeps(cells):
     outputs = torch.cat([10 + 50 * torch.rand(4, cells), torch.rand(5, cells) ** 9])
     corners, scores, labels, kept = inference._suppress(outputs)
     (rows,), (theirs,) = non_max_suppression(
-        outputs[None].clone(), inference.MIN_SCORE, inference.NMS_IOU,
+        outputs[None].clone(), inference.LOWEST_SCORE, inference.NMS_IOU,
         multi_label=True, max_det=9999, return_idxs=True,
     )  # fmt: skip
     torch.testing.assert_close(torch.column_stack([corners, scores, labels]), rows)
