@@ -3,6 +3,8 @@
 The paper calls the mask "background". No loss asks it to be.
 """
 
+from typing import cast
+
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -52,7 +54,7 @@ class BSMM(nn.Module):
 
     def _fuse(self, views: list[Tensor]) -> Tensor:
         """`self.fuse(torch.cat(views, dim=1))`, without writing a map eight times as wide."""
-        conv, norm, relu = self.fuse
+        conv, norm, relu = cast(tuple[nn.Conv2d, nn.Module, nn.Module], self.fuse)
         first, *others = zip(views, conv.weight.chunk(len(views), dim=1), strict=True)
         total = F.conv2d(*first, conv.bias)
         for view, weight in others:

@@ -52,14 +52,13 @@ def _compiled(name: str, threaded: bool, *ranks: int) -> Any:
     if not threaded:
         return one_task
     threads = kernels.on_threads.compile((numba.types.FunctionType(signature), *signature.args[1:]))
-    return partial(threads, kernel)
+    return partial(threads, numba.types.CompileResultWAP(kernel.overloads[signature.args]))
 
 
 def _launch(name: str, tasks: np.ndarray, use_softplus: bool, *tensors: Any) -> None:
     """Run a kernel on the eight inputs and further tensors, with as many threads as torch uses."""
-    u, delta, A, B, C, D, z, bias, *others = (
-        x if x is None else x.float().numpy(force=True) for x in tensors
-    )
+    given: list[Any] = [x if x is None else x.detach().float().numpy() for x in tensors]
+    u, delta, A, B, C, D, z, bias, *others = given
     D, bias = (u[0, :0] if x is None else x[None] for x in (D, bias))
     arrays = (u, delta, A, B, C, D, u[:0] if z is None else z, bias, *others)
     threads, ranks = torch.get_num_threads(), [x.ndim for x in arrays]

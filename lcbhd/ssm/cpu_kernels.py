@@ -40,7 +40,7 @@ from lcbhd.ssm.tiles import CHUNK, copy, inline, read, request, write
 
 # Numba recompiles when this file changes, but not when lanes.py or tiles.py does. A test keeps
 # these checksums of theirs current, so that no upgrade runs stale kernels.
-LANES_CHECKSUM = 3043540096
+LANES_CHECKSUM = 3416764990
 TILES_CHECKSUM = 2380302036
 
 # The tiles of the working space. PUSH is Δu, D_x the gradient of x, STATE[i] h before token i.

@@ -181,8 +181,8 @@ def transpose_4x4(_: Any, source: Any, target: Any, i: Any, j: Any) -> Any:
 
         vectors = [_load(builder, address, 4) for address in rows(0, args[2], args[3])]
         for _ in range(2):  # two perfect shuffles of 16 cards turn the square over
-            orders = ([0, 4, 1, 5], [2, 6, 3, 7])
-            vectors = [_shuffle(builder, *vectors[k::2], order) for k in (0, 1) for order in orders]
+            pairs, orders = (vectors[0::2], vectors[1::2]), ([0, 4, 1, 5], [2, 6, 3, 7])
+            vectors = [_shuffle(builder, a, b, order) for a, b in pairs for order in orders]
         for address, vector in zip(rows(1, args[3], args[2]), vectors, strict=True):
             _store(builder, address, vector)
 
