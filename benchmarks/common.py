@@ -12,23 +12,18 @@ import numba
 import torch
 from llvmlite import binding
 
-from lcbhd import devices
 from lcbhd.files import write_json
 
 
 def parse(description):
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--device", type=devices.choose, default="cpu")
     parser.add_argument("--save", type=Path, metavar="FILE", help="also write the figures as JSON")
     return parser.parse_args()
 
 
-def milliseconds(run, device):
-    synchronize = torch.get_device_module(device).synchronize
-    synchronize()
+def milliseconds(run):
     started = time.perf_counter()
     run()
-    synchronize()
     return (time.perf_counter() - started) * 1e3
 
 
@@ -39,13 +34,13 @@ def show(row):
     return row
 
 
-def save(path, device, figures):
+def save(path, figures, gpu=False):
     processor = f"{platform.machine()} {binding.get_host_cpu_name()}, {os.cpu_count()} CPUs"
     commit = subprocess.getoutput(f'git -C "{Path(__file__).parent}" describe --always --dirty')
     about = {
         "command": " ".join(["python", *sys.argv]),
         "commit": commit if " " not in commit else None,
-        "hardware": torch.cuda.get_device_name(device) if device.type == "cuda" else processor,
+        "hardware": torch.cuda.get_device_name() if gpu else processor,
         "versions": {"torch": torch.__version__, "numba": numba.__version__},
     }
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -214,7 +214,7 @@ def store(step, rows, complete):
     figures = {"triton": triton.__version__, "mamba_ssm": peer or None, "complete": complete}
     with tempfile.TemporaryDirectory() as nowhere:
         folder = STORE if REAL else Path(nowhere)
-        save(folder / f"gpu-{step}.json", torch.device(DEVICE), figures | {"rows": rows})
+        save(folder / f"gpu-{step}.json", figures | {"rows": rows}, gpu=REAL)
 
 
 def main():

@@ -34,13 +34,13 @@ FAMILIES = [  # each is timed against its first member
 
 
 @torch.no_grad()
-def compare(family, device, rounds=8):
+def compare(family, rounds=12):
     """The models take turns, so that a slow spell of the machine falls on all of them."""
-    image = torch.rand(1, 3, 640, 640).to(device, memory_format=torch.channels_last)
+    image = torch.rand(1, 3, 640, 640).to(memory_format=torch.channels_last)
     rows, runs = [], []
     for name, switches in family:
         classes = 1 if "yolo11" in name else 10
-        model = build_model(name, classes, **switches).to(device)
+        model = build_model(name, classes, **switches)
         model.freeze([str(number) for number in range(classes)])
         with FlopCounterMode(display=False) as counter:
             model(image)
@@ -48,19 +48,14 @@ def compare(family, device, rounds=8):
         size = {"parameters": parameters, "gflops": counter.get_total_flops() / 1e9}
         rows.append({"model": name, "switches": switches, **size})
         runs.append(partial(model, image))
-    turns = [[milliseconds(run, device) for run in runs] for _ in range(rounds)]
+    turns = [[milliseconds(run) for run in runs] for _ in range(rounds)]
     times = [statistics.median(column) for column in zip(*turns, strict=True)]
     for row, ms in zip(rows, times, strict=True):
         yield row | {"ms": ms, "against": family[0][0], "ratio": ms / times[0]}
 
 
-def measure(device):
-    rows = [show(row) for family in FAMILIES for row in compare(family, device)]
-    return {"threads": torch.get_num_threads(), "models": rows}
-
-
 if __name__ == "__main__":
     options = parse(__doc__)
-    figures = measure(options.device)
+    rows = [show(row) for family in FAMILIES for row in compare(family)]
     if options.save:
-        save(options.save, options.device, figures)
+        save(options.save, {"threads": torch.get_num_threads(), "models": rows})

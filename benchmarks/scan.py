@@ -1,7 +1,6 @@
-"""Our scan beside its peers, on the same inputs in the same run.
+"""The CPU scan beside a PyTorch loop and mambapy, on the same inputs in the same run.
 
-On a CPU the peers are a PyTorch loop and mambapy, and threads, memory and the first call are
-measured too. On CUDA the peer is mamba-ssm's kernel; gpu.py measures the rest.
+Threads, memory and the first call are measured too. gpu.py does the same for CUDA.
 """
 
 import os
@@ -32,18 +31,18 @@ PASSES = {"forward": False, "forward + backward": True}
 MULTIPLICATIONS = {"forward": 8, "forward + backward": 23}
 
 
-def make(batch, dim, length, layout="channels last", device="cpu"):
+def make(batch, dim, length, layout="channels last"):
     """u, delta, A, B, C and D, with the same values in either layout."""
     torch.manual_seed(0)
     u, delta = torch.randn(batch, length, dim).mT, torch.rand(batch, length, dim).mul_(0.1).mT
     B, C = torch.randn(2, batch, length, STATE).mT
     inputs = (u, delta, -torch.arange(1.0, STATE + 1).repeat(dim, 1), B, C, torch.ones(dim))
     inputs = (x.contiguous() if layout == "contiguous" else x for x in inputs)
-    return [x.to(device).requires_grad_() for x in inputs]
+    return [x.requires_grad_() for x in inputs]
 
 
 def ours(*inputs):
-    return selective_scan(*inputs, backend="triton" if inputs[0].is_cuda else "cpu")
+    return selective_scan(*inputs, backend="cpu")
 
 
 def loop(u, delta, A, B, C, D):
@@ -63,12 +62,6 @@ def mambapy(u, delta, A, B, C, D):
     return MambaBlock.selective_scan(None, u.mT, delta.mT, A, B.mT, C.mT, D).mT
 
 
-def mamba_ssm(*inputs):
-    from mamba_ssm.ops.selective_scan_interface import selective_scan_fn
-
-    return selective_scan_fn(*inputs)
-
-
 def call(scan, inputs, backward):
     with torch.set_grad_enabled(backward):
         y = scan(*inputs)
@@ -77,7 +70,7 @@ def call(scan, inputs, backward):
 
 def best_ms(scan, inputs, backward, repeats, hopeless=float("inf")):
     """The best of `repeats`, or a first time that is beyond `hopeless`."""
-    run = partial(milliseconds, partial(call, scan, inputs, backward), inputs[0].device)
+    run = partial(milliseconds, partial(call, scan, inputs, backward))
     first = run()
     return first if first > hopeless else min(first, *(run() for _ in range(repeats - 1)))
 
@@ -95,52 +88,49 @@ def _multiply(x, repeats):
 def multiplications_per_ms():
     """One core's peak, with every value in a register."""
     run = partial(_multiply, np.full((8, LANES), 0.5, np.float32), 10**6)
-    return 7 * LANES * 10**6 / min(milliseconds(run, "cpu") for _ in range(30))
+    return 7 * LANES * 10**6 / min(milliseconds(run) for _ in range(30))
 
 
-def compare(shape, device, peak=None):
+def compare(shape, peak):
     """A row for each pass and layout. The peers always get the layout that suits them."""
-    on_cpu = device.type == "cpu"
-    inputs = {layout: make(*shape, layout, device) for layout in LAYOUTS}
-    peers, theirs = ([loop, mambapy], LAYOUTS[0]) if on_cpu else ([mamba_ssm], LAYOUTS[1])
-    short = make(*shape[:2], 100, theirs, device)
-    for peer, given in [(peers[0], inputs[theirs]), (peers[-1], short)]:
+    inputs = {layout: make(*shape, layout) for layout in LAYOUTS}
+    theirs = inputs["channels last"]
+    for peer, given in [(loop, theirs), (mambapy, make(*shape[:2], 100))]:
         expected = call(peer, given, False)
         torch.testing.assert_close(call(ours, given, False), expected, rtol=1e-3, atol=1e-3)
     for name, backward in PASSES.items():
         torch.set_num_threads(1)
         times, fastest = {}, float("inf")
-        for peer in peers:  # one that starts at twice the other's time is not run again
-            ms = best_ms(peer, inputs[theirs], backward, 3 if on_cpu else 20, 2 * fastest)
+        for peer in (loop, mambapy):  # one that starts at twice the other's time is not run again
+            ms = best_ms(peer, theirs, backward, 3, 2 * fastest)
             times[f"{peer.__name__}_ms"], fastest = ms, min(ms, fastest)
         for layout, given in inputs.items():
             torch.set_num_threads(1)
             ms = best_ms(ours, given, backward, 20)
-            row = {"shape": shape, "pass": name, "layout": layout, "ms": ms, **times}
-            row["speed_up"] = fastest / ms
-            if on_cpu:
-                torch.set_num_threads(2)
-                row["two_threads_ms"] = best_ms(ours, given, backward, 20)
-                row["two_threads_speed_up"] = ms / row["two_threads_ms"]
-                row["limit_ms"] = MULTIPLICATIONS[name] * given[0].numel() * STATE / peak
-                row["times_the_limit"] = ms / row["limit_ms"]
-            yield row
+            torch.set_num_threads(2)
+            two = best_ms(ours, given, backward, 20)
+            limit = MULTIPLICATIONS[name] * given[0].numel() * STATE / peak
+            yield {
+                "shape": shape, "pass": name, "layout": layout, "ms": ms, **times,
+                "speed_up": fastest / ms, "two_threads_ms": two, "two_threads_speed_up": ms / two,
+                "limit_ms": limit, "times_the_limit": ms / limit,
+            }  # fmt: skip
 
 
-def speed(device):
+def speed():
     """Every row of `compare`, and the geometric means of its ratios."""
-    large, peak = (4, multiplications_per_ms()) if device.type == "cpu" else (16, None)
-    sets = {f"batch {batch}": [(batch, *level) for level in LEVELS] for batch in (1, large)}
-    sets |= {f"batch 1 and {large}": sum(sets.values(), []), "other shapes": OTHER_SHAPES}
+    peak = multiplications_per_ms()
+    sets = {f"batch {batch}": [(batch, *level) for level in LEVELS] for batch in (1, 4)}
+    sets |= {"batch 1 and 4": sum(sets.values(), []), "other shapes": OTHER_SHAPES}
     shapes = dict.fromkeys(sum(sets.values(), []))
-    rows, means = [show(row) for shape in shapes for row in compare(shape, device, peak)], []
+    rows, means = [show(row) for shape in shapes for row in compare(shape, peak)], []
     for (title, members), name, layout in product(sets.items(), PASSES, LAYOUTS):
         kind = {"pass": name, "layout": layout}
         chosen = [row for row in rows if row["shape"] in members and kind.items() <= row.items()]
         ratios = [key for key in chosen[0] if key.endswith(("speed_up", "the_limit"))]
         mean = {key: statistics.geometric_mean(row[key] for row in chosen) for key in ratios}
         means.append(show({"shapes": title, **kind, **mean}))
-    return {"peak_gflops": peak and round(2 * peak / 1e6, 1), "speed": rows, "means": means}
+    return {"peak_gflops": round(2 * peak / 1e6, 1), "speed": rows, "means": means}
 
 
 def _peak_mb(shape):
@@ -185,15 +175,8 @@ print(time.perf_counter() - started)
             yield {"cache": cache, "forward_s": forward, "forward_and_backward_s": both}
 
 
-def measure(device):
-    figures = speed(device)
-    if device.type == "cpu":
-        figures |= {step.__name__: [show(row) for row in step()] for step in (memory, first_call)}
-    return figures
-
-
 if __name__ == "__main__":
     options = parse(__doc__)
-    figures = measure(options.device)
+    figures = speed() | {x.__name__: [show(row) for row in x()] for x in (memory, first_call)}
     if options.save:
-        save(options.save, options.device, figures)
+        save(options.save, figures)

@@ -51,7 +51,7 @@ class HDPM(nn.Module):
     def maps(self, image: Tensor, p2: Tensor) -> dict[str, Tensor]:
         """Every stage by name; `enhanced` is the output."""
         small = F.interpolate(image, p2.shape[2:], mode="bilinear")
-        # Eq. 1. The paper calls it a gradient, but it compares no neighbouring pixels.
+        # Eq. 1. The paper calls it a gradient, but nothing makes the two terms cancel.
         difference = self.recolour(small) - p2
         features = self.features(p2)  # eq. 2, 5
         detail = self.detail(difference)  # eq. 3, 6

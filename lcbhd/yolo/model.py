@@ -12,6 +12,7 @@ from ultralytics.utils.torch_utils import initialize_weights
 from lcbhd import models, recipes
 from lcbhd.errors import UserError
 from lcbhd.files import cache_folder
+from lcbhd.nn import fold_norms
 from lcbhd.yolo.graphs import graph
 from lcbhd.yolo.head import Head
 from lcbhd.yolo.loss import DetectionLoss
@@ -61,7 +62,8 @@ class Model(DetectionModel):
     def freeze(self, classes: list[str]) -> None:
         """For prediction only, from now on."""
         self.names = dict(enumerate(classes))
-        self.eval().fuse(verbose=False).to(memory_format=torch.channels_last)
+        fold_norms(self.eval().fuse(verbose=False).model[-1])  # Ultralytics fuses only its own
+        self.to(memory_format=torch.channels_last)
 
     def class_tensors(self) -> set[str]:
         """The state dict's keys whose rows stand for particular classes."""
