@@ -59,14 +59,14 @@ def describe(scores: dict[str, Any]) -> str:
         text = "P {P:.1f}  R {R:.1f}, at IoU 0.5 and score {score_threshold:.3f}, where F1 is best"
         lines.append(text.format(**scores))
     if scores.get("over_cap"):
-        lines.append(f"Left out past the cap: {scores['over_cap']} detections")
+        lines.append(f"Left out past the cap: {scores['over_cap']} of the lowest-ranked detections")
     ignored = scores.get("ignored", {})
     if ignored.get("regions"):
         text = "Left out in {regions} ignored regions: {detections} detections, {objects} objects"
         lines.append(text.format(**ignored))
     if ignored.get("crowds"):
         lines.append(f"In {ignored['crowds']} crowds, detections are neither right nor wrong")
-    if regions := scores.get("coverage"):
+    if (regions := scores.get("coverage")) and regions["matched"]:
         lines.append(f"Of {regions['matched']} matched true boxes (95% intervals over images):")
         for kind in filter(regions.get, ("raw", "calibrated")):
             parts = (

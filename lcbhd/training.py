@@ -175,10 +175,12 @@ def _initialise(network: Any, model: str, init: str, classes: list[str]) -> None
     if next(iter(own)) not in fit:
         raise UserError(f"{init} is a network of another size than {model}.")
     network.load_state_dict(fit, strict=False)
-    missing = (key for key in own.keys() - fit.keys() if not key.endswith("num_batches_tracked"))
-    new = sorted({".".join(key.split(".")[: 2 + key.startswith("model.")]) for key in missing})
+    by_class, missing = network.class_tensors(), own.keys() - fit.keys()
+    parts = (key.split(".") for key in missing - by_class if "num_batches" not in key)
+    new = sorted({".".join(part[: 3 if part[0] == "model" else 2]) for part in parts})
+    new += ["the class layer"] * bool(missing & by_class)
     progress.note(
-        f"Loaded {len(fit)} of {len(own)} tensors from {Path(init).name}. "
+        f"Loaded {len(fit)} of {len(own)} tensors from {Path(*Path(init).parts[-2:])}. "
         + (f"The new ones are in {', '.join(new)}." if new else "None is new.")
     )
 

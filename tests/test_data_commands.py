@@ -46,7 +46,7 @@ def test_show_as_json_without_torch(folder):
         (folder / "labels/0004.txt", 4, True),
         (folder / "labels/0004.txt", 2, False),
     ]
-    assert Image.open("figures/samples.png").width > 1000 and not Path("runs").exists()
+    assert Image.open("figures/samples.jpg").width > 1000 and not Path("runs").exists()
 
 
 @pytest.mark.filterwarnings("error")
@@ -55,7 +55,7 @@ def test_show_keeps_names_as_text(folder, capsys):
     assert main(["data", "show", str(folder)]) == 0
     text = capsys.readouterr().out
     assert "$\\nonsense{$" in text and "\\x1b[31mred" in text and "车" in text
-    assert {file.name for file in Path("runs/show-a-toy").iterdir()} == {"sizes.png", "samples.png"}
+    assert {file.name for file in Path("runs/show-a-toy").iterdir()} == {"sizes.png", "samples.jpg"}
 
 
 def test_show_never_writes_into_the_dataset_or_over_a_file(folder, monkeypatch):

@@ -399,3 +399,14 @@ def test_real_truth_is_the_same_in_two_formats(real_data):
     for a, b in zip(native.samples, converted.samples, strict=True):
         assert (a.name, a.width, a.height) == (b.name, b.width, b.height)
         assert np.array_equal(a.boxes, b.boxes) and np.array_equal(a.labels, b.labels)
+
+
+def test_classes_that_differ_only_in_case_are_suspect(tmp_path, truth):
+    build(tmp_path, "yolo", truth)
+    names = [NAMES[0], NAMES[0].upper(), *NAMES[2:]]
+    for file in [*tmp_path.glob("*.yaml"), *tmp_path.rglob("classes.txt")]:
+        file.unlink()
+    (tmp_path / "classes.txt").write_text("\n".join(names))
+    dataset = load(tmp_path)
+    assert dataset.classes == names and len(dataset.suspects) == 1
+    assert dataset.suspects[0].endswith("differ only in case")

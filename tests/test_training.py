@@ -124,7 +124,7 @@ def test_fine_tuning_keeps_what_fits_and_names_the_rest(run, tiny, tmp_path, cap
     other_classes.classes = ["a", "b", "c"]
     options = tiny | {"init": run.weights, "lr0": 0, "layers": 3, "epochs": 1}
     tuned = lcbhd.train("lcb-net-n", other_classes, tmp_path, **options)
-    assert "new ones are in model.22.context, model.22.cv3." in capsys.readouterr().err
+    assert "new ones are in model.22.context, the class layer." in capsys.readouterr().err
     before, after = weights.read(run.weights)[1], weights.read(tuned.weights)[1]
     for name, kept in (("model.0.conv.weight", True), ("model.22.cv3.0.2.weight", False)):
         assert torch.allclose(before[name], after[name]) == kept

@@ -145,7 +145,10 @@ class Reading:
         held_out = {split: part for split, part in held_out.items() if not set(pool) <= set(part)}
         scored = {sample for part in held_out.values() for sample in part}
         rest = [sample for sample in dict.fromkeys(pool) if sample not in scored]
-        uses = Counter(classes.values())
+        uses, spellings = Counter(classes.values()), dict[str, str]()
+        for text in uses:
+            if (first := spellings.setdefault(text.casefold(), text)) != text:
+                self.suspects.append(f"{path}: classes {first!r} and {text!r} differ only in case")
         return Dataset(
             name or path.resolve().stem, format,
             [text if uses[text] == 1 else f"{text} ({key})" for key, text in classes.items()],

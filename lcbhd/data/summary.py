@@ -59,13 +59,16 @@ class Summary:
 
     def __repr__(self) -> str:
         data, facts = self.dataset, self.facts
-        asides = ("images_without_boxes", "missing_pictures", "ignored_regions", "crowds", "others")
+        empty = [sample.name for sample in data.samples if not len(sample.boxes)]
+        some = ", ".join(empty[:SHOWN]) + ", ..." * (len(empty) > SHOWN)
+        asides = ("missing_pictures", "ignored_regions", "crowds", "others")
         splits = (f"{name} {len(part):,}" for name, part in data.splits.items())
         classes = zip(data.class_ids, facts["class_boxes"], data.classes, strict=True)
         lines = [
             f"{data.name}: {facts['images']:,} images, {facts['boxes']:,} boxes; "
             f"format {data.format}, protocol {data.protocol}",
             f"Splits ({'its own' if data.own_splits else 'by name'}): {', '.join(splits)} images",
+            *[f"Images without boxes: {len(empty):,} ({some})"] * bool(empty),
             *(
                 f"{key.replace('_', ' ').capitalize()}: {facts[key]:,}"
                 for key in asides
@@ -100,10 +103,10 @@ class Summary:
             warnings.catch_warnings(),
         ):
             warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-            files = {"sizes.png": _encoded(_histogram(self._sides(), self.dataset.name))}
+            files = {"sizes.png": _encoded(_histogram(self._sides(), self.dataset.name), "png")}
             if there:
                 chosen = there[:: max(len(there) // SHOWN, 1)][:SHOWN]
-                files["samples.png"] = _encoded(_sheet(chosen, self.dataset))
+                files["samples.jpg"] = _encoded(_sheet(chosen, self.dataset), "jpg")
         return files
 
     def save(self, out: str | Path | None = None) -> Path:
@@ -142,8 +145,8 @@ def _problem(text: str, dropped: bool) -> dict[str, Any]:
     return {"file": file, **numbers, "reason": reason, "dropped": dropped}
 
 
-def _encoded(figure: Any) -> bytes:
-    figure.savefig(buffer := io.BytesIO(), format="png", dpi=110)
+def _encoded(figure: Any, kind: str) -> bytes:
+    figure.savefig(buffer := io.BytesIO(), format=kind, dpi=110)
     return buffer.getvalue()
 
 

@@ -64,6 +64,9 @@ class _Runner(Runner):
     def _log_env(self, _: object) -> None:
         """The stock one looks for compilers."""
 
+    def build_visualizer(self, _: object) -> None:
+        """The stock one opens a matplotlib figure."""
+
     def dump_config(self) -> None:
         """run.json is the record."""
 
