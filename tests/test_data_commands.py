@@ -73,7 +73,7 @@ def test_show_in_a_notebook(monkeypatch, capsys):
     shown = []
     monkeypatch.setattr("IPython.display.display", lambda *pictures: shown.extend(pictures))
     show(scenes(3))._ipython_display_()
-    assert [picture.format for picture in shown] == ["png", "png"]
+    assert [picture.format for picture in shown] == ["png", "jpeg"]
     assert "scenes: 3 images" in capsys.readouterr().out
 
 
