@@ -9,5 +9,5 @@ dependencies:
   - pip:
       # The packages and their versions are in pyproject.toml.
       - .[all]
-# On Linux with an NVIDIA GPU, add mamba-ssm's CUDA scan afterwards. It needs torch to be there:
+# On Linux with an NVIDIA GPU, you may add mamba-ssm's CUDA scan afterwards. It needs torch there:
 #   pip install --no-build-isolation mamba-ssm
