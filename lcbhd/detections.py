@@ -48,9 +48,12 @@ class Detections:
         factors = np.ones((len(self), 2)) if self.calibration is None else self.calibration
         return np.array([*LEVELS.values()]) * (1 if raw else factors) / factors[:, 1:]
 
-    def to_coco(self, image_id: int, file_name: str, class_ids: list[int]) -> list[dict[str, Any]]:
+    def to_coco(
+        self, image_id: int, file_name: str, class_ids: list[int], classes: list[str] | None = None
+    ) -> list[dict[str, Any]]:
         columns = {
             "category_id": np.array(class_ids)[self.labels],
+            "category": None if classes is None else np.array(classes, object)[self.labels],
             "bbox": coco_boxes(self.boxes),
             "score": self.scores,
             "covariance": self.covariance,

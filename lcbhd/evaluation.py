@@ -37,7 +37,8 @@ def evaluate(
     split = split or (dataset.reported if weights or dataset.own_splits else "all")
     samples = dataset.split(split)
     if pred is not None:
-        found = results.read(Path(pred).expanduser(), dataset, samples)
+        root = None if dataset is data else Path(str(data)).expanduser()
+        found = results.read(Path(pred).expanduser(), dataset, samples, root)
     elif weights is not None:
         found = _run(weights, dataset, samples, device)
     scores = score(samples, found, dataset.classes, protocol or dataset.protocol)
@@ -93,7 +94,8 @@ def _run(
     from lcbhd.detector import Detector  # scoring a file needs no detector framework
 
     detector = Detector.load(weights, device)
-    if missing := [name for name in dataset.classes if name not in detector.card.classes]:
+    labelled = np.unique(np.concatenate([sample.labels for sample in dataset.samples]))
+    if missing := sorted({dataset.classes[i] for i in labelled} - {*detector.card.classes}):
         raise UserError(
             f"{weights} was not trained on these classes of {dataset.name}: {', '.join(missing)}."
         )

@@ -45,7 +45,7 @@ def predict(
     detector = Detector.load(weights, device)
     card, folder = detector.card, new_folder(out, "predictions")
     names = [file.relative_to(root).as_posix() for file in files]
-    faults = []
+    faults, at = [], {"folder": "/".join(root.resolve().parts[1:][-2:])}  # splits may share names
 
     def rows() -> Iterator[list[dict[str, Any]]]:
         for name, image_id in zip(progress.bar(names, "Detecting"), image_ids(names), strict=True):
@@ -56,7 +56,8 @@ def predict(
                 continue
             found = detector(image, slice)
             for start in range(0, len(found), BATCH):
-                yield found[start : start + BATCH].to_coco(image_id, name, card.class_ids)
+                part = found[start : start + BATCH]
+                yield [r | at for r in part.to_coco(image_id, name, card.class_ids, card.classes)]
             found = found.above(conf)
             suffix = ".jpg" if max(image.shape) <= MAX_JPEG_SIDE else ".png"
             target = folder / (name if name.lower().endswith((".jpg", ".png")) else name + suffix)

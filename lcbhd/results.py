@@ -35,12 +35,23 @@ def write(path: Path, batches: Iterable[list[dict[str, Any]]]) -> None:
     partial.replace(path)
 
 
-def read(path: Path, dataset: Dataset, samples: list[Sample]) -> list[Detections]:
-    """The detections of each of `samples`. Those of the dataset's other images are passed over."""
+def read(
+    path: Path, dataset: Dataset, samples: list[Sample], root: Path | None = None
+) -> list[Detections]:
+    """The detections of each of `samples`.
+
+    Those of the dataset's other images are passed over, as are those of other pictures in `root`.
+    """
     if (path / FILE_NAME).is_file():
         path = path / FILE_NAME
-    reader = _read_visdrone if path.is_dir() or path.suffix.lower() == ".txt" else _read_coco
-    found = reader(path, dataset, _ways_to_name(dataset, samples))
+    pictures = _ways_to_name(dataset, samples)
+    if path.is_dir() or path.suffix.lower() == ".txt":
+        found = _read_visdrone(path, dataset, pictures)
+    else:
+        found = _read_coco(path, dataset, pictures, root)
+    if found and found.keys().isdisjoint(samples):
+        homes = (name for name, part in dataset.splits.items() if not found.keys().isdisjoint(part))
+        raise UserError(f"{path} is for other images. Add --split {next(homes, 'all')}.")
     if missing := sum(sample not in found for sample in samples):
         progress.note(
             f"{path} has nothing for {missing} of the {len(samples)} images to score, "
@@ -50,41 +61,78 @@ def read(path: Path, dataset: Dataset, samples: list[Sample]) -> list[Detections
     return [found.get(sample, nothing) for sample in samples]
 
 
-def _read_coco(path: Path, dataset: Dataset, pictures: Pictures) -> dict[Sample, Detections]:
+def _read_coco(
+    path: Path, dataset: Dataset, pictures: Pictures, root: Path | None
+) -> dict[Sample, Detections]:
     entries = read_json(path)
     if not isinstance(entries, list):
         raise UserError(f"{path} must hold a list of detections, as COCO results do.")
-    labels = {class_id: index for index, class_id in enumerate(dataset.class_ids)}
-    rows, by_sample = [], defaultdict(list)
+    rows, by_image, by_class = [], defaultdict(list), defaultdict(list)
     for number, entry in enumerate(entries):
         try:
             row = [*map(float, entry["bbox"]), float(entry["score"])]
             if len(row) != 5 or not math.isfinite(sum(row)) or min(row[2:4]) < 0:
                 raise ValueError
-            image, label = entry.get("file_name") or entry["image_id"], entry["category_id"]
-            matches, index = pictures.get(image, []), labels.get(label)
+            by_image[entry.get("file_name") or entry["image_id"], entry.get("folder")].append(
+                number
+            )
+            by_class[entry["category_id"], entry.get("category")].append(number)
         except (KeyError, TypeError, ValueError):
             raise UserError(
                 f"{path}, detection {number + 1}: expected image_id or file_name, category_id, "
                 "bbox [left, top, width, height] and score."
             ) from None
-        if len(matches) != 1 or index is None:
-            fault = (
-                _no_class(dataset, repr(label))
-                if index is None
-                else _no_image(dataset, image, matches)
-            )
-            raise UserError(f"{path}, detection {number + 1}: {fault}")
-        rows.append([*row, index])
-        by_sample[matches[0]].append(number)
-    found = _detections(np.array(rows).reshape(-1, 6))
+        rows.append(row)
+    labels, by_sample = _labels(path, dataset, by_class, len(rows)), defaultdict(list)
+    for (image, folder), numbers in by_image.items():
+        matches = pictures.get(f"{folder}/{image}") or pictures.get(image, [])
+        if len(matches) == 1:
+            by_sample[matches[0]] += [number for number in numbers if labels[number] >= 0]
+        elif matches or not (root and (root / str(image)).is_file()):
+            fault = _no_image(dataset, image, matches)
+            raise UserError(f"{path}, detection {numbers[0] + 1}: {fault}")
+    _require_known_order(path, dataset, [image for image, _ in by_image])
+    found = _detections(np.c_[np.array(rows).reshape(-1, 5), labels])
     found.covariance = _optional(path, entries, "covariance", (4, 4))
     found.calibration = _optional(path, entries, "calibration", (2,))
     scores = found.scores.tolist()
     return {
-        sample: found[np.array(sorted(numbers, key=scores.__getitem__, reverse=True))]
+        sample: found[np.array(sorted(numbers, key=scores.__getitem__, reverse=True), int)]
         for sample, numbers in by_sample.items()
     }
+
+
+def _labels(path: Path, dataset: Dataset, by_class: dict[Any, list[int]], count: int) -> np.ndarray:
+    """Class indices, or -1. Names come first: two datasets seldom number their classes alike."""
+    labels, strangers = np.full(count, -1), []
+    named = any(name in dataset.classes for _, name in by_class)
+    for (class_id, name), numbers in by_class.items():
+        if name in dataset.classes:
+            labels[numbers] = dataset.classes.index(name)
+        elif named and name is not None:
+            strangers.append(repr(name))
+        elif class_id in dataset.class_ids:
+            labels[numbers] = dataset.class_ids.index(class_id)
+        else:
+            fault = _no_class(dataset, repr(class_id))
+            raise UserError(f"{path}, detection {numbers[0] + 1}: {fault}")
+    if strangers:
+        progress.note(f"Left out classes that {dataset.name} lacks: {', '.join(strangers)}.")
+    elif not named and any(name is not None for _, name in by_class):
+        progress.note(f"{path} and {dataset.name} share no class name, so numbers are matched.")
+    return labels
+
+
+def _require_known_order(path: Path, dataset: Dataset, images: list[Any]) -> None:
+    """Where ids can only be places in the folder, those of a much shorter list are another's."""
+    samples, ids = dataset.samples, [image for image in images if isinstance(image, int)]
+    by_place = samples[0].id is None and not all(Path(s.name).stem.isdecimal() for s in samples)
+    if by_place and ids and max(ids) < 0.75 * len(samples):
+        raise UserError(
+            f"{path} numbers its images up to {max(ids)}, but {dataset.name} has {len(samples)} "
+            "and gives them no ids. Add a file_name to each detection, or give as --data the "
+            "COCO file that the ids come from."
+        )
 
 
 def _optional(path: Path, entries: list[Any], key: str, shape: tuple[int, ...]) -> Any:

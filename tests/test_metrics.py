@@ -15,7 +15,7 @@ from pycocotools.cocoeval import COCOeval
 from ultralytics.engine.validator import BaseValidator
 from ultralytics.utils.metrics import ap_per_class, box_iou
 
-from lcbhd import UserError, evaluate, metrics, results
+from lcbhd import UserError, evaluate, metrics, predict, results
 from lcbhd.data import Dataset, Sample, load
 from lcbhd.detections import Detections, coco_boxes
 from lcbhd.evaluation import describe
@@ -368,3 +368,51 @@ def test_a_file_name_that_splits_share_means_the_scored_one(yolo_folder, tmp_pat
     assert score(tmp_path / "both", rows, tmp_path)["AP"] == 100
     with pytest.raises(UserError, match="several images '0001.png'"):
         score(tmp_path / "both", rows, tmp_path, split="all")
+
+
+def predicted(folder, samples, ids, names, tmp_path, **extra):
+    """Truth, in the form that `predict` writes."""
+    rows = [
+        row | extra
+        for s in samples
+        for row in perfect(s).to_coco(1, s.source.relative_to(folder).as_posix(), ids, names)
+    ]
+    (tmp_path / "found.json").write_text(json.dumps(rows))
+    return tmp_path / "found.json"
+
+
+def test_class_names_come_before_numbers(yolo_folder, tmp_path, capsys):
+    samples = load(yolo_folder).samples
+    pred = predicted(yolo_folder, samples, [2, 7, 0], ["car", "tank", "plane"], tmp_path)
+    assert evaluate(yolo_folder, pred=pred)["AP"] == 100
+    pred = predicted(yolo_folder, samples, [0, 1, 2], ["car", "boat", "plane"], tmp_path)
+    classes = evaluate(yolo_folder, pred=pred)["classes"]
+    assert [classes[name]["AP"] for name in ("car", "tank", "plane")] == [100, 0, 100]
+    assert "lacks: 'boat'" in capsys.readouterr().err
+
+
+def test_a_mask_in_the_datasets_folder_is_passed_over(yolo_folder, tmp_path):
+    root = shutil.copytree(yolo_folder, tmp_path / "toy")
+    pred = predicted(root, load(root).samples, [0, 1, 2], None, tmp_path)
+    rows = json.loads(pred.read_text())
+    pred.write_text(json.dumps([*rows, rows[0] | {"file_name": "masks/a.png"}]))
+    with pytest.raises(UserError, match="no image 'masks/a.png'"):
+        evaluate(root, pred=pred)
+    (root / "masks").mkdir()
+    shutil.copy(root / "images/0001.png", root / "masks/a.png")
+    assert evaluate(root, pred=pred)["AP"] == 100
+
+
+def test_results_for_another_split_are_not_scored_as_this_ones(yolo_folder, run, tmp_path):
+    for split in ("train", "val", "test"):
+        shutil.copytree(yolo_folder, tmp_path / "toy" / split)
+    shutil.copy(yolo_folder / "classes.txt", tmp_path / "toy")
+    out = predict(run.weights, tmp_path / "toy/test/images/0001.png", tmp_path / "out")
+    with pytest.raises(UserError, match="Add --split test"):
+        evaluate(tmp_path / "toy", pred=out)
+    assert evaluate(tmp_path / "toy", pred=out, split="test")["images"] == 20
+
+
+def test_ids_from_another_list_of_images_are_refused(real_data):
+    with pytest.raises(UserError, match="up to 183, but VisDrone has 365"):
+        evaluate(real_data / "visdrone-sample", pred=real_data / "evaluator/coco_results.json")

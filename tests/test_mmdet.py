@@ -235,3 +235,17 @@ sys.exit(main(["train", "faster-rcnn", "--data", "scenes"]))
     assert done.returncode == 1 and "Traceback" not in done.stderr
     assert 'pip install ".[mmdet]"' in done.stderr
     assert len(list(tmp_path.glob("runs/*/metrics.json"))) == 1
+
+
+def test_mixed_precision_leaves_regions_in_float32():
+    model, types = build_model("hd-bsnet-cascade-rcnn", 2, **SMALL), set()
+    for extractor in model.roi_head.bbox_roi_extractor:
+        extractor.roi_layers[0].register_forward_pre_hook(lambda _, x: types.add(x[1].dtype))
+    model.rpn_head.bbox_coder.decode = lambda anchors, *_, **__: types.add(anchors.dtype) or anchors
+    images = TrainingSet(Feed(lcbhd.data.scenes(1).samples, recipes.RCNNRecipe(imgsz=128)))
+    batch = model.data_preprocessor({key: [value] for key, value in images[0].items()}, True)
+    for sampler in model.roi_head.bbox_sampler:
+        sampler.num = 8
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+        assert model.parse_losses(model(**batch, mode="loss"))[0].isfinite()
+    assert types == {torch.float32}

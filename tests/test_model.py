@@ -124,7 +124,7 @@ def test_a_dense_scene_is_not_capped():
 @pytest.mark.parametrize(
     "name, switches, message",
     [
-        ("lcbnet", {}, "lcb-net-n, lcb-net-s, hd-bsnet-yolo11n"),
+        ("lcbnet", {}, "lcb-net-n, lcb-net-s, yolov8n"),
         ("lcb-net-n", {"sdn": True}, "mamba, sdm"),
         ("lcb-net-n", {"box_loss": "siou"}, "bdl, iou"),
         ("lcb-net-n", {"cbam": "maybe"}, "true or false"),
@@ -134,3 +134,20 @@ def test_a_dense_scene_is_not_capped():
 def test_mistakes_name_the_choices(name, switches, message):
     with pytest.raises(ValueError, match=message):
         build_model(name, **switches)
+
+
+@pytest.mark.parametrize("box_loss", ["bdl", "ciou"])
+def test_mixed_precision_rounds_no_box(box_loss):
+    model = build_model("yolov8n-p2", 2, box_loss=box_loss).train()
+    model.start_small()
+    batch = {"batch_idx": torch.zeros(1), "cls": torch.zeros(1, 1)}
+    batch["bboxes"] = torch.tensor([[0.9, 0.5, 0.01, 0.1]])
+    with torch.no_grad():
+        exact = model(torch.rand(1, 3, 64, 640))
+        narrow = {key: x.bfloat16() for key, x in exact.items() if key != "feats"}
+        same = {key: x.float() for key, x in narrow.items()} | {"feats": exact["feats"]}
+        narrow["feats"] = [x.bfloat16() for x in exact["feats"]]
+        expected = model.init_criterion()(same, batch)[0]
+        with torch.autocast("cpu", torch.bfloat16):
+            assert torch.equal(model.init_criterion()(narrow, batch)[0], expected)
+    assert expected.all()

@@ -116,7 +116,8 @@ def test_a_real_model_sliced_from_python_and_to_files(tmp_path):
     Image.fromarray(image).save(tmp_path / "7.png")
     out = lcbhd.predict(file, tmp_path / "7.png", tmp_path / "out", 0, "cpu", slice=64)
     rows = json.loads((out / "detections.json").read_text())
-    assert rows == detector(image, slice=64).to_coco(7, "7.png", [1])
+    expected = detector(image, slice=64).to_coco(7, "7.png", [1], detector.card.classes)
+    assert [row | {"folder": ""} for row in rows] == [row | {"folder": ""} for row in expected]
     assert len(rows) > len(detector(image)) and rows[0]["calibration"] == [2, 2]
     with pytest.raises(UserError, match="32 or more"):
         lcbhd.predict(file, tmp_path / "7.png", tmp_path / "never", slice=0)

@@ -1,5 +1,6 @@
 """Faster R-CNN, Cascade R-CNN and DetectoRS, from the configs that mmdet ships."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -56,13 +57,23 @@ def config(base: str, num_classes: int, switches: models.RCNNSwitches) -> Any:
     return model
 
 
+def _float(levels: Iterable[Tensor]) -> tuple[Tensor, ...]:
+    return tuple(level.float() for level in levels)
+
+
 class Model(Refined, TwoStageDetector):
     """mmdet's FasterRCNN and CascadeRCNN are both this class, with different heads."""
+
+    def __init__(self, hd_bsnet: dict[str, Any] | None, **config: Any) -> None:
+        super().__init__(hd_bsnet, **config)
+        # mmdet gives anchors the type of the scores, and regions that of the pyramid. In bfloat16
+        # that would move them by several pixels.
+        self.rpn_head.register_forward_hook(lambda _, __, outputs: tuple(map(_float, outputs)))
 
     def extract_feat(self, image: Tensor) -> tuple[Tensor, ...]:
         height, width = image.shape[2:]
         image = F.pad(image, (0, max(MIN_SIDE - width, 0), 0, max(MIN_SIDE - height, 0)))
-        return super().extract_feat(image.contiguous(memory_format=torch.channels_last))
+        return _float(super().extract_feat(image.contiguous(memory_format=torch.channels_last)))
 
     def backbones(self) -> dict[str, Any]:
         """By name. DetectoRS has a second ResNet in its neck."""

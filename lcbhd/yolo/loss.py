@@ -4,6 +4,7 @@ from copy import copy
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 from ultralytics.utils.loss import v8DetectionLoss
 from ultralytics.utils.ops import xyxy2xywh
@@ -17,6 +18,12 @@ class DetectionLoss(v8DetectionLoss):
         self.box_loss = model.switches.box_loss
 
     def loss(self, preds: dict[str, Any], batch: dict[str, Any]) -> tuple[Tensor, dict[str, Any]]:
+        """In float32. In bfloat16, a box past x = 512 could only lie on every fourth pixel."""
+        wide = {key: value.float() for key, value in preds.items() if key != "feats"}
+        with torch.autocast(self.device.type, enabled=False):
+            return self._loss(wide | {"feats": [x.float() for x in preds["feats"]]}, batch)
+
+    def _loss(self, preds: dict[str, Any], batch: dict[str, Any]) -> tuple[Tensor, dict[str, Any]]:
         if self.box_loss == "ciou":  # the baseline is Ultralytics', to the last bit
             return super().loss(preds, batch)
         # The stock box term never sees the covariance. A copy carries it, so that this object,
@@ -28,7 +35,7 @@ class DetectionLoss(v8DetectionLoss):
     def _box_terms(self, spread: Any, *arguments: Tensor) -> tuple[Tensor, Tensor]:
         """(box loss, DFL), from the arguments of Ultralytics' BboxLoss."""
         _, pred, _, target, scores, scores_sum, assigned, _, stride = arguments
-        pred, target = (xyxy2xywh(boxes[assigned].float()) for boxes in (pred, target))
+        pred, target = (xyxy2xywh(boxes[assigned]) for boxes in (pred, target))
         if self.box_loss == "bdl":  # in cells of each box's own level
             each = bdl_loss(pred, target, to_scale_tril(spread.mT[assigned]))
         else:  # in pixels, which NWD needs and the others ignore
