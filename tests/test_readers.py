@@ -410,3 +410,134 @@ def test_classes_that_differ_only_in_case_are_suspect(tmp_path, truth):
     dataset = load(tmp_path)
     assert dataset.classes == names and len(dataset.suspects) == 1
     assert dataset.suspects[0].endswith("differ only in case")
+
+
+def place(root, truth, pictures, labels, numbers=range(1, 7)):
+    """`pictures` is a folder; `labels` is a folder and a suffix, such as "labels/val.txt"."""
+    folder, suffix = labels.rsplit(".", 1)
+    for stem in (f"{n:06}" for n in numbers):
+        picture(root / pictures / f"{stem}.jpg")
+        content = xml(truth[stem]) if suffix == "xml" else text("yolo", truth[stem])
+        write(root / folder / f"{stem}.{suffix}", content)
+
+
+def held_out(dataset):
+    return dataset.own_splits and [int(s.name[-10:-4]) for s in dataset.split(dataset.reported)]
+
+
+@pytest.mark.parametrize(
+    "pictures, labels, train, val",
+    [
+        ("obj_{}_data", "obj_{}_data.txt", "Train", "Validation"),
+        ("images/{}", "labels/{}.txt", "train_set", "val_set"),
+        ("images/{}", "labels/{}.txt", "train", "test-dev"),
+        ("{}/images", "{}/labels.txt", "training", "val_data"),
+        ("{}_images", "{}_annotations.xml", "train", "val"),
+        ("{}_photos", "annotations/{}.xml", "train", "val"),
+    ],
+)
+def test_split_folders_of_any_name_are_held_out(tmp_path, truth, pictures, labels, train, val):
+    root = tmp_path / "val/my_test_data"
+    place(root, truth, pictures.format(train), labels.format(train))
+    place(root, truth, pictures.format(val), labels.format(val), (2, 4))
+    write(root / "train.txt", "\n".join(truth))  # the names repeat, so only folders can tell
+    dataset = load(root.parent)
+    assert held_out(dataset) == [2, 4] and len(dataset.samples) == 8 and not dataset.problems
+    assert all(val in str(s.source.relative_to(root)) for s in dataset.split(dataset.reported))
+
+
+@pytest.mark.parametrize(
+    "folder, lists", [("", ""), ("obj_train_data", ""), ("my_test", "my_test")]
+)
+def test_yolo_split_lists(tmp_path, truth, folder, lists):
+    place(tmp_path, truth, folder, f"{folder}.txt")
+    assert not load(tmp_path).own_splits
+    for split, numbers in (("Train", (1, 3, 5, 9)), ("valid", (2, 4))):
+        write(tmp_path / lists / f"{split}.txt", "".join(f"data/{n:06}.jpg\n" for n in numbers))
+    dataset = load(tmp_path)
+    assert held_out(dataset) == [2, 4] and len(dataset.samples) == 5
+    assert "000009: it is listed" in dataset.problems[0] and "000006.jpg" in dataset.problems[1]
+
+
+def test_a_picture_called_test_makes_no_split(tmp_path, truth):
+    place(tmp_path, truth, "", ".txt")
+    for suffix in (".jpg", ".txt"):
+        (tmp_path / f"000002{suffix}").rename(tmp_path / f"test{suffix}")
+    dataset = load(tmp_path)
+    assert len(dataset.samples) == 6 and not dataset.own_splits and not dataset.problems
+
+
+@pytest.mark.parametrize("suffix", ["txt", "xml"])
+def test_misplaced_labels_are_reported_or_stop_the_command(tmp_path, truth, suffix):
+    place(tmp_path, truth, "images/train", f"labels/train.{suffix}", (1, 2, 3))
+    place(tmp_path, truth, "images/train/day2", f"labels/day2.{suffix}", (4,))
+    picture(tmp_path / "images/test/9.jpg")
+    write(tmp_path / "README.txt", "6 pictures of 3 classes")
+    dataset = load(tmp_path)
+    assert rows_of(dataset) == {stem: truth[stem] for stem in list(truth)[:3]}
+    label, image, _ = dataset.problems
+    assert f"000004.{suffix}: " in label and "000004.jpg: " in image
+    place(tmp_path, truth, "images/val", f"labels/valid.{suffix}", (5, 6))
+    with pytest.raises(UserError, match=f"No 'val' picture.*valid.000005.{suffix}"):
+        load(tmp_path)
+
+
+def test_a_yaml_file_alone_notices_misplaced_labels(tmp_path, truth):
+    place(tmp_path, truth, "images/train", "labels/train.txt", (1, 2, 3))
+    place(tmp_path, truth, "images/val", "labels/valid.txt", (5, 6))
+    write(tmp_path / "a.yaml", "train: images/train\nval: images/val\n")
+    with pytest.raises(UserError, match="No 'val' picture"):
+        load(tmp_path / "a.yaml")
+
+
+def test_a_flat_voc_folder_has_its_subfolders_read(tmp_path, truth):
+    place(tmp_path, truth, "", ".xml", (1, 2, 3))
+    place(tmp_path, truth, "more", "more.xml", (4, 5, 6))
+    place(tmp_path, truth, "more/deeper", "more/deeper.xml", (2,))
+    dataset = load(tmp_path)
+    assert rows_of(dataset) == truth and len(dataset.problems) == 1
+    assert "deeper" in dataset.problems[0]
+
+
+@pytest.mark.parametrize("most, few, form", [(".xml", ".txt", "voc"), (".txt", ".xml", "yolo")])
+def test_the_commoner_format_is_read_and_the_other_reported(tmp_path, truth, most, few, form):
+    place(tmp_path, truth, "", most, range(1, 6))
+    place(tmp_path, truth, "", few, (5, 6))
+    write(tmp_path / "classes.txt", "\n".join(NAMES))
+    dataset = load(tmp_path)
+    assert dataset.format == form and rows_of(dataset) == dict(list(truth.items())[:5])
+    files = [problem.rpartition(": ")[0][-10:] for problem in dataset.problems]
+    assert files == [f"000005{few}", f"000006{few}", "000006.jpg"]
+
+
+def test_cvat_exports(tmp_path, truth):
+    place(tmp_path, truth, "images/train", "labels/train.txt")
+    write(tmp_path / "train.txt", "".join(f"data/images/train/{stem}.jpg\n" for stem in truth))
+    write(tmp_path / "data.yaml", "path: .\ntrain: train.txt\n")
+    assert rows_of(load(tmp_path)) == truth
+    picture(tmp_path / "own/images/1.jpg")
+    write(tmp_path / "own/annotations.xml", "<annotations><image name='1.jpg'/></annotations>")
+    with pytest.raises(UserError, match="CVAT's own XML is not read.*COCO"):
+        load(tmp_path / "own")
+
+
+def test_roboflow_exports_name_their_classes(tmp_path, truth):
+    place(tmp_path, truth, "train", "train.txt")
+    write(tmp_path / "train/_darknet.labels", "\n".join(NAMES))
+    assert load(tmp_path).classes == NAMES
+    for label, names in ((1, ["ant (0)", "ant", "bee"]), (0, ["ant (0)", "ant (1)", "bee"])):
+        content = coco({"1": [[label, 1, 1, 5, 5]]}, (0, 1, 2), ["ant", "ant", "bee"])
+        write(tmp_path / "a.json", json.dumps(content))
+        assert load(tmp_path / "a.json").classes == names
+
+
+def test_voc_pictures_are_found_by_name_if_only_one_fits(tmp_path, truth):
+    place(tmp_path, truth, "photos", "annotations.xml")
+    for name in ("SegmentationClass/000002.png", "photos/9.jpg"):
+        picture(tmp_path / name)
+    dataset = load(tmp_path)
+    assert [s.source for s in dataset.samples] == [tmp_path / f"photos/{s}.jpg" for s in truth]
+    assert dataset.problems == [f"{tmp_path / 'photos/9.jpg'}: it has no label file"]
+    picture(tmp_path / "thumbnails/000002.jpg")
+    with pytest.raises(UserError, match="000002.xml may label.*called images"):
+        load(tmp_path)

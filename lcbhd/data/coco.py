@@ -59,6 +59,9 @@ def read(path: Path) -> Dataset:
     if len(files) > 1:  # a picture that two of them list is one sample, with the scored labels
         same = {str(s.source): s for _, s in parts if Path(str(s.source)).is_file()}
         parts = [(split, same.get(str(sample.source), sample)) for split, sample in parts]
+    if list(classes.values()).count(classes.get(0, "")) > 1:  # Roboflow's 0 is the project's name
+        first_used = any(0 in s.labels or 0 in s.crowd_labels for _, s in parts)
+        classes[0] += "" if first_used else " (0)"
     names = re.sub("[-_]", "", " ".join(file.name.lower() for file in files.values()))
     if "aitod" in names or set(classes.values()) == AI_TOD:
         name = "AI-TOD-v2" if "aitodv2" in names else "AI-TOD"

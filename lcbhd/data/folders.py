@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 
 from lcbhd.data.images import SUFFIXES, find_files
@@ -10,9 +11,9 @@ from lcbhd.errors import UserError
 from lcbhd.files import read_text
 
 SPLITS = {"train": "train", "val": "val", "valid": "val", "validation": "val"}
-SPLITS |= {"test": "test", "testing": "test"}
+SPLITS |= {"test": "test", "testing": "test", "training": "train", "trainval": "trainval"}
 PICTURE_FOLDERS = ("images", "jpegimages", "img", "imgs")
-CLASS_LISTS = ("classes.txt", "predefined_classes.txt", ".names")
+CLASS_LISTS = ("classes.txt", "predefined_classes.txt", "_darknet.labels", ".names")
 
 
 def entries(folder: Path) -> Iterator[os.DirEntry[str]]:
@@ -36,14 +37,25 @@ def child(folder: Path, *names: str) -> Path:
     return folder / next((found[name] for name in names if name in found), names[0])
 
 
+@lru_cache(1024)
 def split_of(*names: str) -> str | None:
     """The split in the first name that has one: val2017, VisDrone2019-DET-test-dev, ..."""
-    known = SPLITS | {"training": "train", "trainval": "trainval"}
     for name in names:
         words = re.findall("[a-z]+", re.sub("train[-_]val", "trainval", name.lower()))
-        if splits := [known[word] for word in words if word in known]:
+        if splits := [SPLITS[word] for word in words if word in SPLITS]:
             return splits[-1]
     return None
+
+
+def split_below(root: Path, file: Path) -> str | None:
+    """By the folders between the two: neither the root's name nor the file's says anything."""
+    return split_of(*file.parts[len(root.parts) : -1])
+
+
+def is_flat(folder: Path, suffix: str) -> bool:
+    """Whether a label file lies beside its picture."""
+    stems = {file.stem for file in files_in(folder, suffix)}
+    return bool(stems) and any(file.stem in stems for file in files_in(folder, SUFFIXES))
 
 
 def split_folders(root: Path) -> list[tuple[str, Path]]:
@@ -61,12 +73,12 @@ def words(file: Path) -> list[str]:
 def listed_stems(folder: Path) -> dict[str, list[str]]:
     """The splits that list each picture, from train.txt, val.txt and the like."""
     splits: dict[str, list[str]] = {}
-    for file in sorted(files_in(folder, ".txt")):
-        if file.stem.lower() in (*SPLITS, "trainval"):
+    for file in sorted(files_in(folder, tuple(f"{name}.txt" for name in SPLITS))):
+        if file.stem.lower() in SPLITS and not any(file.with_suffix(s).exists() for s in SUFFIXES):
             for line in words(file):
                 stem = line.replace("\\", "/").rpartition("/")[2]
                 stem = stem.rpartition(".")[0] if stem.lower().endswith(SUFFIXES) else stem
-                splits.setdefault(stem, []).append(split_of(file.stem) or "train")
+                splits.setdefault(stem, []).append(SPLITS[file.stem.lower()])
     return splits
 
 

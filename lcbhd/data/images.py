@@ -24,9 +24,9 @@ _STRIP = 2**20  # pixels converted at a time
 _STEPS = dict(enumerate([(1, 1), (-1, 1), (-1, -1), (1, -1)] * 2, 1))
 
 
-def find_files(folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
-    """Files in a folder and below it, in order, without hidden ones such as macOS's `._*`."""
-    found, seen = [], set()
+def walk(folder: Path) -> Iterator[tuple[str, str, list[str]]]:
+    """Each folder's path, real path and files, without hidden ones such as macOS's `._*`."""
+    seen = set()
     for parent, folders, files in os.walk(folder, followlinks=True):
         real = os.path.realpath(parent)
         if real in seen:  # a link back to where we have been
@@ -34,8 +34,13 @@ def find_files(folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]
             continue
         seen.add(real)
         folders[:] = sorted(name for name in folders if name[0] != ".")
-        above = Path(parent)
-        found += [above / n for n in files if n[0] != "." and n.lower().endswith(suffixes)]
+        yield parent, real, [name for name in files if name[0] != "."]
+
+
+def find_files(folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
+    """Files in a folder and below it, in order."""
+    listed = ((Path(parent), names) for parent, _, names in walk(folder))
+    found = (above / n for above, names in listed for n in names if n.lower().endswith(suffixes))
     return sorted(found, key=path_order)
 
 

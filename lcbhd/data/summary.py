@@ -64,10 +64,11 @@ class Summary:
         asides = ("missing_pictures", "ignored_regions", "crowds", "others")
         splits = (f"{name} {len(part):,}" for name, part in data.splits.items())
         classes = zip(data.class_ids, facts["class_boxes"], data.classes, strict=True)
+        whose = "its own" if data.own_splits else "made by lcbhd, as it holds none out"
         lines = [
             f"{data.name}: {facts['images']:,} images, {facts['boxes']:,} boxes; "
             f"format {data.format}, protocol {data.protocol}",
-            f"Splits ({'its own' if data.own_splits else 'by name'}): {', '.join(splits)} images",
+            f"Splits ({whose}): {', '.join(splits)} images",
             *[f"Images without boxes: {len(empty):,} ({some})"] * bool(empty),
             *(
                 f"{key.replace('_', ' ').capitalize()}: {facts[key]:,}"

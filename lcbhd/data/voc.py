@@ -11,21 +11,27 @@ import numpy as np
 
 from lcbhd.data.dataset import Dataset, Sample
 from lcbhd.data.folders import (
+    PICTURE_FOLDERS,
     by_stem,
     child,
     class_names,
     files_in,
+    is_flat,
     listed_stems,
     pictures_of,
+    split_below,
     split_folders,
     split_of,
     subfolders,
 )
+from lcbhd.data.images import find_files
 from lcbhd.data.labels import LARGEST, Labels, Reading
+from lcbhd.data.unread import account
 from lcbhd.errors import UserError
 
 LAYOUT = "Pascal VOC or DUT Anti-UAV (XML files beside the pictures, or in 'Annotations' or 'xml')"
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_MASKS = re.compile("segmentation|mask", re.IGNORECASE)
 
 
 def recognises(path: Path) -> bool:
@@ -38,22 +44,31 @@ def read(path: Path) -> Dataset:
     known = dict.fromkeys(normalize("NFC", name) for name in given or [])
     index = {name: place for place, name in enumerate(known)}
     parts: list[tuple[str, Sample]] = []
+    read_from: dict[Sample, Path] = {}
+    wrapped = len(subfolders(path)) == 1 and places[0][1] != path  # whose name is then no split
+    root = subfolders(path)[0] if wrapped else path
     for split, folder, inner in places:
         files, pictures = by_stem(inner, (".xml",), inner != folder), pictures_of(folder)
+        if files and not files.keys() & pictures.keys():
+            _labels(next(iter(files.values())), {}, False)  # another kind of XML is named as such
+            pictures = _search(root, files, reading) or pictures
         lists = listed_stems(child(child(folder, "imagesets"), "main"))
         complete = any(split.startswith("train") for each in lists.values() for split in each)
-        for stem in sorted({*files, *pictures}):
+        for stem in sorted(pictures or files):
             *above, last = stem.split("/")
-            if pictures and stem not in pictures:
-                reading.problems.append(f"{files[stem]}: there is no picture of this name")
-            elif complete and last not in lists:
-                reading.problems.append(f"{files.get(stem) or pictures[stem]}: no split lists it")
-            else:
-                labels = _labels(files[stem], index, bool(given)) if stem in files else Labels()
-                sample = reading.measured(pictures.get(stem) or folder / f"{stem}.jpg", labels)
-                parts += [(each, sample) for each in lists.get(last, [split_of(*above) or split])]
+            picture = pictures.get(stem) or folder / f"{stem}.jpg"
+            if complete and last not in lists:
+                reading.problems += [f"{picture}: no split lists it"] * (stem not in files)
+                continue
+            labels = _labels(files[stem], index, bool(given)) if stem in files else Labels()
+            sample = reading.measured(picture, labels)
+            own = split_of(*above) or split_below(root, picture) or split
+            parts += [(each, sample) for each in lists.get(last, [own])]
+            if stem in files:
+                read_from[sample] = files[stem]
         absent = sorted(set(lists) - {stem.rpartition("/")[2] for stem in (*files, *pictures)})
         reading.problems += [f"{folder / stem}: it is listed, but absent" for stem in absent]
+    parts = account(sorted({path, root}), ".xml", parts, read_from, reading.problems)
     names = list(index) if given else sorted(index)
     order = np.argsort([index[name] for name in names])  # from the order met to that of `names`
     for sample in {sample for _, sample in parts}:
@@ -74,6 +89,35 @@ def _places(root: Path) -> list[tuple[str, Path, Path]]:
         else:  # labelImg saves beside the pictures
             if next(files_in(inner := child(folder, "images", "jpegimages"), ".xml"), None):
                 found.append((split, folder, inner))
+    taken = {folder for _, *pair in found for folder in pair}
+    others = [f for f in subfolders(root) if f not in taken and is_flat(f, ".xml")]
+    return found + [("train", f, f) for f in others if found or len(others) > 1]
+
+
+def _search(root: Path, files: dict[str, Path], reading: Reading) -> dict[str, Path]:
+    """Pictures by name, in folders of no usual name. Never a mask, or one of another split."""
+    named: dict[str, list[Path]] = {}
+    for picture in find_files(root):
+        if not any(map(_MASKS.match, picture.parts[len(root.parts) : -1])):
+            named.setdefault(picture.stem, []).append(picture)
+    found = {}
+    for stem, file in files.items():
+        own = split_below(root, file)
+        fits = [
+            p for p in named.get(file.stem, []) if not own or split_below(root, p) in (own, None)
+        ]
+        if len(fits) > 1:
+            raise UserError(
+                f"{file} may label {fits[0]} or {fits[1]}. Put the pictures beside their labels, "
+                f"or beside the labels' folder in one called {' or '.join(PICTURE_FOLDERS)}."
+            )
+        if fits:
+            found[stem] = fits[0]
+    homes = {picture.parent for picture in found.values()}
+    labelled = {file.stem for file in find_files(root, (".xml",))}
+    bare = (p for stem in named.keys() - labelled for p in named[stem] if p.parent in homes)
+    notes = {f"{picture}: it has no label file" for picture in bare}
+    reading.problems += sorted(notes - set(reading.problems))
     return found
 
 
@@ -85,7 +129,10 @@ def _labels(file: Path, index: dict[str, int], closed: bool) -> Labels:
     except (ElementTree.ParseError, LookupError, ValueError) as error:
         raise UserError(f"{file} is not XML in UTF-8: {error}.") from None
     if root.tag.lower() != "annotation":
-        raise UserError(f"{file} is no Pascal VOC file: it must open with <annotation>.")
+        raise UserError(
+            f"{file} is no Pascal VOC file: it must open with <annotation>. CVAT's own XML is not "
+            "read; from CVAT, export as COCO, Pascal VOC, YOLO or Ultralytics YOLO Detection."
+        )
 
     def where(row: int) -> str:
         return f"{file}, line {_object_lines(content)[row]}"

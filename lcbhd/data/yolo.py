@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +11,20 @@ import yaml
 
 from lcbhd.data.dataset import Dataset, Sample
 from lcbhd.data.folders import (
-    SPLITS,
     child,
     class_names,
     files_in,
     is_class_list,
+    is_flat,
+    listed_stems,
+    split_below,
+    split_of,
     subfolders,
     words,
 )
 from lcbhd.data.images import SUFFIXES, find_files, image_size, path_order
 from lcbhd.data.labels import Labels, Reading, class_indices, number_table
+from lcbhd.data.unread import account, mostly_xml
 from lcbhd.errors import UserError
 from lcbhd.files import read_text
 
@@ -45,9 +50,9 @@ def recognises(path: Path) -> bool:
     tops = _image_folders(path)
     labels = [child(top.parent, "labels") for top in tops]
     below = (f for top in labels for f in (top, *subfolders(top)))
-    if any(not is_class_list(file) for folder in below for file in files_in(folder, ".txt")):
-        return True
-    return any(_is_flat(f) for top in tops or [path] for f in (top, *subfolders(top)))
+    apart = any(not is_class_list(file) for folder in below for file in files_in(folder, ".txt"))
+    beside = (is_flat(f, ".txt") for top in tops or [path] for f in (top, *subfolders(top)))
+    return (apart or any(beside)) and not mostly_xml(path)
 
 
 def read(path: Path) -> Dataset:
@@ -55,19 +60,25 @@ def read(path: Path) -> Dataset:
     if len(configs) > 1:
         raise UserError(f"{path} has several YAML files. Name one: {', '.join(map(str, configs))}.")
     reading = Reading()
-    pictures, names = _from_yaml(configs[0], reading) if configs else (_from_folders(path), None)
+    pictures, names = (
+        _from_yaml(configs[0], reading) if configs else (_from_folders(path, reading), None)
+    )
     files = sorted({file for part in pictures.values() for file in part}, key=path_order)
     if not files:
         raise UserError(f"{path} holds no pictures.")
     root = path.parent if path.is_file() else path
-    names = names or class_names(root, _label_folder(files[0].parent), child(root, "labels"))
+    names = names or class_names(root, _label_folder(files[0].parent)[1], child(root, "labels"))
     if not names and root.resolve().name.lower() == "coco128":  # its archive has no class names
         names = re.split("[,\n]", _COCO)
-    samples = _read_samples(files, range(len(names) if names else MAX_CLASSES), reading)
+    ids = range(len(names) if names else MAX_CLASSES)
+    samples, read_from, tops = _read_samples(files, ids, reading)
+    parts = [(split, samples[file]) for split, part in pictures.items() for file in part]
+    if path.is_dir():  # around a YAML file that is named alone, anything may lie
+        tops = [path, *(top for top in tops if not top.is_relative_to(path))]
+    parts = account(tops, ".txt", parts, read_from, reading.problems)
     largest = max(int(sample.labels.max(initial=-1)) for sample in samples.values())
     if largest < 0:
         raise UserError(f"{path} has no boxes. Expected a 'labels' folder beside 'images'.")
-    parts = [(split, samples[file]) for split, part in pictures.items() for file in part]
     classes = dict(enumerate(names or map(str, range(largest + 1))))
     dataset = reading.dataset(path, "yolo", classes, parts)
     kept = set(dataset.samples)  # in the order of their paths, which numbers them in results
@@ -78,27 +89,32 @@ def read(path: Path) -> Dataset:
 def _image_folders(root: Path) -> list[Path]:
     if (images := child(root, "images")).is_dir():
         return [images]
-    found = [child(folder, "images") for folder in subfolders(root)]
-    return (
-        [f for f in found if f.is_dir()] if child(child(root, "train"), "images").is_dir() else []
-    )
+    found = [f for folder in subfolders(root) if (f := child(folder, "images")).is_dir()]
+    names = [f.parent.name.lower() for f in found]  # a lone one is a wrapper, whatever its name
+    return found if "train" in names or (len(names) > 1 and split_of(*names)) else []
 
 
-def _is_flat(folder: Path) -> bool:
-    stems = {file.stem for file in files_in(folder, ".txt")}
-    return bool(stems) and any(file.stem in stems for file in files_in(folder, SUFFIXES))
-
-
-def _from_folders(root: Path) -> dict[str, list[Path]]:
-    """Splits from folder names, such as images/train2017 or valid/images."""
+def _from_folders(root: Path, reading: Reading) -> dict[str, list[Path]]:
+    """Splits from folder names, such as images/train2017, and from lists, such as val.txt."""
     files = [file for top in _image_folders(root) for file in find_files(top)]
-    flat = [] if files else filter(_is_flat, [root, *subfolders(root)])
+    flat = [] if files else [f for f in (root, *subfolders(root)) if is_flat(f, ".txt")]
+    files = files or sorted(file for folder in flat for file in files_in(folder, SUFFIXES))
+    # A folder that holds every picture sets none apart, whatever its name.
+    top = Path(*os.path.commonprefix([file.parts[:-1] for file in files]))
+    lists = listed_stems(root) or listed_stems(top)
+    uses = Counter(file.stem for file in files if lists)
+    complete = any(split.startswith("train") for stem in uses for split in lists.get(stem, []))
+    reading.problems += [f"{root / s}: it is listed, but absent" for s in lists if s not in uses]
     pictures: dict[str, list[Path]] = {}
-    for file in files or sorted(file for folder in flat for file in files_in(folder, SUFFIXES)):
-        parts = (part.lower().rstrip("0123456789") for part in file.parts[len(root.parts) :])
-        pictures.setdefault(next((SPLITS[p] for p in parts if p in SPLITS), "train"), []).append(
-            file
-        )
+    for file in files:
+        splits = lists.get(file.stem, []) if lists else []
+        if own := split_below(top, file):  # a list of names cannot tell namesakes apart
+            splits = [own, *splits] if splits and uses[file.stem] == 1 else [own]
+        if complete and not splits:
+            reading.problems.append(f"{file}: no split lists it")
+            continue
+        for split in splits or ["train"]:
+            pictures.setdefault(split, []).append(file)
     return pictures
 
 
@@ -128,7 +144,8 @@ def _from_yaml(file: Path, reading: Reading) -> tuple[dict[str, list[Path]], lis
         if place.is_dir():
             return find_files(Path(os.path.normpath(place)))
         lines = (line.replace("\\", "/") for line in words(place))
-        return [Path(os.path.normpath(place.parent / line)) for line in lines]
+        stray = "" if (place.parent / "data").is_dir() else "data/"  # CVAT's lines start so
+        return [Path(os.path.normpath(place.parent / line.removeprefix(stray))) for line in lines]
 
     listed = {}
     for key in ("train", "val", "test"):
@@ -142,29 +159,31 @@ def _from_yaml(file: Path, reading: Reading) -> tuple[dict[str, list[Path]], lis
     return listed, names
 
 
-def _label_folder(folder: Path) -> Path:
-    """For a folder of pictures: its last 'images' becomes 'labels', if there is such a folder."""
+def _label_folder(folder: Path) -> tuple[Path, Path]:
+    """Its last 'images' as 'labels', if there is such a folder, and the pictures' place in that."""
     for above in (folder, *folder.parents):
         if above.name.lower() == "images" and (labels := child(above.parent, "labels")).is_dir():
-            return labels / folder.relative_to(above)
-    return folder
+            return labels, labels / folder.relative_to(above)
+    return folder, folder
 
 
-def _read_samples(pictures: list[Path], ids: range, reading: Reading) -> dict[Path, Sample]:
+def _read_samples(
+    pictures: list[Path], ids: range, reading: Reading
+) -> tuple[dict[Path, Sample], dict[Sample, Path], list[Path]]:
+    """Each picture's sample, each sample's label file, and the folders that hold the labels."""
     folders: dict[tuple[str, ...], dict[str, Path]] = {}
-    samples, used = {}, set()
+    samples, read_from, tops = {}, {}, set()
     for picture in pictures:
         if (above := picture.parts[:-1]) not in folders:
-            files = files_in(_label_folder(picture.parent), ".txt")
-            folders[above] = {file.stem: file for file in files if not is_class_list(file)}
+            top, folder = _label_folder(picture.parent)
+            folders[above] = {f.stem: f for f in files_in(folder, ".txt") if not is_class_list(f)}
+            tops.add(top)
         size, file = image_size(picture), folders[above].get(picture.stem)
         labels = _labels(file, size, ids) if file else Labels()  # no file: no objects
-        samples[picture] = reading.sample(picture, size, labels)
-        used.add(file)
-    strays = {file for files in folders.values() for file in files.values()} - used
-    for file in sorted(file for file in strays if file.stem.lower() not in SPLITS):
-        reading.problems.append(f"{file}: there is no picture of this name")
-    return samples
+        samples[picture] = sample = reading.sample(picture, size, labels)
+        if file:
+            read_from[sample] = file
+    return samples, read_from, sorted(tops)
 
 
 def _labels(file: Path, size: tuple[int, int], ids: range) -> Labels:
