@@ -18,6 +18,8 @@ SUFFIXES += (".tif", ".tiff", ".webp")
 GREY = 114  # what a network sees beyond a picture's edge
 MAX_PIXELS = 500_000_000
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is below a satellite's pictures
+# Small blocks fit the gaps that slicing leaves in the heap: 200 MB less at 100 megapixels.
+Image.core.set_block_size(2**18)
 _STRIP = 2**20  # pixels converted at a time
 # By rotation tag, the steps along the upright x and y in which the file holds its pixels.
 # From 5 on, its rows are the upright columns.
