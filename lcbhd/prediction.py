@@ -1,12 +1,18 @@
 """`lcbhd predict`: annotated pictures and detections.json, for a picture or a folder."""
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from lcbhd import progress, results
 from lcbhd.data.dataset import image_ids
 from lcbhd.data.images import find_files, image_size, read_image
+from lcbhd.detections import Detections
 from lcbhd.detector import Detector
 from lcbhd.drawing import annotate
 from lcbhd.errors import UserError
@@ -40,29 +46,43 @@ def predict(
     root, files = (source, find_files(source)) if source.is_dir() else (source.parent, [source])
     if not files:
         raise UserError(f"{source} holds no pictures.")
-    for file in progress.bar(files, "Checking pictures"):  # before anything is written
-        image_size(file)
+    # Before anything is written.
+    sides = [max(image_size(file)) for file in progress.bar(files, "Checking pictures")]
     detector = Detector.load(weights, device)
     card, folder = detector.card, new_folder(out, "predictions")
     names = [file.relative_to(root).as_posix() for file in files]
-    faults, at = [], {"folder": "/".join(root.resolve().parts[1:][-2:])}  # splits may share names
+    ids = dict(zip(names, image_ids(names), strict=True))
+    at = {"folder": "/".join(root.resolve().parts[1:][-2:])}  # splits may share file names
+    waiting: deque[tuple[str, np.ndarray]] = deque()  # read, and not yet drawn
+    faults = []
 
-    def rows() -> Iterator[list[dict[str, Any]]]:
-        for name, image_id in zip(progress.bar(names, "Detecting"), image_ids(names), strict=True):
+    def read(jobs: Iterable[tuple[str, int]]) -> Iterator[np.ndarray]:
+        for name, _ in jobs:
             try:
-                image = read_image(root / name)
+                waiting.append((name, read_image(root / name)))
             except UserError as error:  # damaged past its header: the others' work is not lost
                 faults.append(str(error))
-                continue
-            found = detector(image, slice)
+            else:
+                yield waiting[-1][1]
+
+    def detected() -> Iterator[Detections]:
+        """Pictures that need no slicing share batches."""
+        jobs = zip(progress.bar(names, "Detecting"), sides, strict=True)
+        for large, alike in groupby(jobs, lambda job: slice is not None and job[1] > slice):
+            one_by_one = partial(map, partial(detector, slice=slice))
+            yield from (one_by_one if large else detector.stream)(read(alike))
+
+    def rows() -> Iterator[list[dict[str, Any]]]:
+        for found in detected():
+            name, image = waiting.popleft()
             for start in range(0, len(found), BATCH):
                 part = found[start : start + BATCH]
-                yield [r | at for r in part.to_coco(image_id, name, card.class_ids, card.classes)]
+                yield [r | at for r in part.to_coco(ids[name], name, card.class_ids, card.classes)]
             found = found.above(conf)
             suffix = ".jpg" if max(image.shape) <= MAX_JPEG_SIDE else ".png"
             target = folder / (name if name.lower().endswith((".jpg", ".png")) else name + suffix)
             target.parent.mkdir(parents=True, exist_ok=True)
-            annotate(image, found, card.classes).save(target, quality=92)
+            annotate(image, found, card.classes).save(target, quality=92, compress_level=1)
             del image  # a large one must not be held while the next is read
 
     results.write(folder / results.FILE_NAME, rows())

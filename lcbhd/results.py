@@ -83,7 +83,8 @@ def _read_coco(
                 "bbox [left, top, width, height] and score."
             ) from None
         rows.append(row)
-    labels, by_sample = _labels(path, dataset, by_class, len(rows)), defaultdict(list)
+    labels = _labels(path, dataset, by_class, len(rows))
+    by_sample: dict[Sample, list[int]] = defaultdict(list)
     for (image, folder), numbers in by_image.items():
         matches = pictures.get(f"{folder}/{image}") or pictures.get(image, [])
         if len(matches) == 1:

@@ -15,7 +15,7 @@ from lcbhd.recipes import STRIDE
 
 NMS_IOU = 0.6  # Ultralytics' 0.7 lets more duplicates of small objects through
 MAX_BOXES = 30_000  # the best-scoring candidates of a picture that enter NMS; all survivors leave
-BATCH_PIXELS = 2**18
+BATCH_PIXELS, HELD_PIXELS = 2**18, 2**25  # in a batch, after and before resizing
 
 
 def detect(model: Any, images: Iterable[np.ndarray], imgsz: int) -> Iterator[Detections]:
@@ -24,8 +24,9 @@ def detect(model: Any, images: Iterable[np.ndarray], imgsz: int) -> Iterator[Det
     Saliency and CBAM see the padding, so only pictures of one shape share a batch: a result
     never depends on the pictures around it.
     """
-    for _, alike in groupby(images, key=lambda image: image.shape):
-        while batch := list(islice(alike, max(BATCH_PIXELS // imgsz**2, 1))):
+    for (height, width, _), alike in groupby(images, key=lambda image: image.shape):
+        count = max(min(BATCH_PIXELS // imgsz**2, HELD_PIXELS // (height * width)), 1)
+        while batch := list(islice(alike, count)):
             yield from _detect_batch(model, batch, imgsz)
 
 
