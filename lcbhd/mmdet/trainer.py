@@ -52,7 +52,7 @@ class _Runner(Runner):
         """The stock one moves the model to a device of its own choice."""
         if processes.count() == 1:
             return model
-        return MMDistributedDataParallel(module=model, broadcast_buffers=False)
+        return MMDistributedDataParallel(module=model)
 
     def setup_env(self, _: object) -> None:
         """The stock one changes how the whole program starts processes."""

@@ -92,7 +92,7 @@ class Trainer(DetectionTrainer):
             # Ultralytics does this itself only for several GPUs of one machine, and then spends
             # every step on a search for unused parameters.
             self.world_size = processes.count()
-            self.model = DistributedDataParallel(self.model, broadcast_buffers=False)
+            self.model = DistributedDataParallel(self.model)
         super()._build_train_pipeline()
 
     def _seed_epoch(self) -> None:
