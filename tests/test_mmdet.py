@@ -89,6 +89,13 @@ def test_all_switches_off_is_mmdets_own_network(name, file):
     assert repr(ours.rpn_head.prior_generator) == repr(stock.rpn_head.prior_generator)
 
 
+@slow
+def test_detectors_starts_with_features_of_ordinary_size():
+    model = build_model("detectors", 3, width=16).eval()
+    with torch.no_grad():
+        assert all(0 < x.std() < 10 for x in model.extract_feat(torch.randn(1, 3, 128, 128)))
+
+
 def test_the_block_adds_its_tensors_and_moves_no_other():
     states = []
     for name in ("faster-rcnn", "hd-bsnet-faster-rcnn"):

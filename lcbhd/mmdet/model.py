@@ -8,6 +8,7 @@ import mmdet
 import torch
 import torch.nn.functional as F
 from huggingface_hub import hf_hub_download
+from mmcv.cnn import ConvAWS2d
 from mmcv.ops import SAConv2d
 from mmdet.models import TwoStageDetector
 from mmengine import Config, DefaultScope, MMLogger
@@ -101,9 +102,11 @@ def build_model(name: str, num_classes: int = 80, **switches: object) -> Model:
     with DefaultScope.overwrite_default_scope("mmdet"):
         model = Model(chosen.block or None, **settings)
     model.init_weights()
-    # DetectoRS's additions should start by changing nothing. mmdet's start from scratch makes
-    # them random, and their offsets then overflow within a few steps.
+    # DetectoRS's additions should start by changing nothing. From scratch, mmdet makes them random
+    # and scales each filter to unit variance, and the features then overflow.
     for key, module in model.named_modules():
+        if isinstance(module, ConvAWS2d):
+            module.weight_gamma.copy_(module.weight.detach().std((1, 2, 3), keepdim=True))
         if isinstance(module, SAConv2d):
             module.init_weights()
         elif key.endswith(".rfp_conv"):
