@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -47,11 +48,11 @@ def new_folder(out: str | Path | None, name: str, advice: str = "") -> Path:
             folder = RUNS / f"{name}-{next(numbers)}"
 
 
-def write_atomically(path: Path, content: bytes | memoryview) -> None:
+def write_atomically(path: Path, content: bytes | memoryview | Iterator[bytes]) -> None:
     """A process killed at any moment leaves the old file or the new one, never a part."""
     partial = path.with_name(f".{path.name}.partial")
     with partial.open("wb") as file:
-        file.write(content)
+        file.writelines(content if isinstance(content, Iterator) else [content])
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path)

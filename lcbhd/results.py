@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from lcbhd.data.images import find_files
 from lcbhd.data.labels import number_table
 from lcbhd.detections import Detections
 from lcbhd.errors import UserError
-from lcbhd.files import read_json, read_text
+from lcbhd.files import read_json, read_text, write_atomically
 
 FILE_NAME = "detections.json"
 _VISDRONE = "left,top,width,height,score,category,truncation,occlusion"
@@ -26,13 +27,11 @@ Pictures = dict[int | str, list[Sample]]
 
 def write(path: Path, batches: Iterable[list[dict[str, Any]]]) -> None:
     """One JSON list, written as it comes, since a large picture's would not fit in memory."""
-    partial = path.with_name(f".{path.name}.partial")
-    with partial.open("w", encoding="utf-8") as file:
-        file.write("[")
-        for index, rows in enumerate(filter(None, batches)):
-            file.write(",\n" * bool(index) + json.dumps(rows, ensure_ascii=False)[1:-1])
-        file.write("]\n")
-    partial.replace(path)
+    parts = (
+        ",\n" * bool(index) + json.dumps(rows, ensure_ascii=False)[1:-1]
+        for index, rows in enumerate(filter(None, batches))
+    )
+    write_atomically(path, map(str.encode, chain(["["], parts, ["]\n"])))
 
 
 def read(

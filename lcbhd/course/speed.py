@@ -48,6 +48,5 @@ def _draw(record: Any, rows: list[Any], names: dict[str, str], setting: str) -> 
     axes[0].invert_yaxis()
     figure.legend(handles=axes[0].lines, loc="outside lower center", ncols=len(series))
     heading = f"Measured on {record['hardware']}: {setting}\n{record['command']}"
-    caveat = f"\nProvisional. {record['provisional']}" if "provisional" in record else ""
-    figure.suptitle(heading + caveat, fontsize=9)
+    figure.suptitle(heading, fontsize=9)
     plt.show()
