@@ -1,17 +1,13 @@
 """What the scan's and the models' benchmarks share: options, a clock, and the stored record."""
 
 import argparse
-import os
-import platform
-import subprocess
 import sys
 import time
 from pathlib import Path
 
-import numba
 import torch
-from llvmlite import binding
 
+from lcbhd import machine
 from lcbhd.files import write_json
 
 
@@ -35,13 +31,7 @@ def show(row):
 
 
 def save(path, figures, gpu=False):
-    processor = f"{platform.machine()} {binding.get_host_cpu_name()}, {os.cpu_count()} CPUs"
-    commit = subprocess.getoutput(f'git -C "{Path(__file__).parent}" describe --always --dirty')
-    about = {
-        "command": " ".join(["python", *sys.argv]),
-        "commit": commit if " " not in commit else None,
-        "hardware": torch.cuda.get_device_name() if gpu else processor,
-        "versions": {"torch": torch.__version__, "numba": numba.__version__},
-    }
+    about = {"command": " ".join(["python", *sys.argv])}
+    about |= machine.describe(torch.device("cuda" if gpu else "cpu"))
     path.parent.mkdir(parents=True, exist_ok=True)
     write_json(path, about | figures)

@@ -8,13 +8,14 @@ from typing import Any
 
 __version__ = "0.2.0"
 
-_SUBMODULES = {"course", "data", "losses", "metrics", "mmdet", "nn", "ssm", "yolo"}
+_SUBMODULES = {"course", "data", "experiments", "losses", "metrics", "mmdet", "nn", "ssm", "yolo"}
 _HOMES = {
     "selective_scan": "ssm",
     "bdl_loss": "losses",
     "train": "training",
     "predict": "prediction",
     "evaluate": "evaluation",
+    "reproduce": "experiments",
     "Detector": "detector",
     "UserError": "errors",
 }

@@ -2,22 +2,23 @@
 
 import argparse
 import json
-import os
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 import lcbhd
+from lcbhd import processes
 from lcbhd.errors import INSTALL_ALL, UserError
 from lcbhd.files import printable
 
 MODEL = (
-    "lcb-net-n, lcb-net-s, hd-bsnet-yolo11n; yolov8n, yolov8s, yolo11n, each also with -p2; "
+    "lcbhd-n, lcbhd-s, lcb-net-n, lcb-net-s, hd-bsnet-yolo11n; "
+    "yolov8n, yolov8s, yolo11n, each also with -p2; "
     "faster-rcnn, cascade-rcnn, detectors, each also with the prefix hd-bsnet-"
 )
 RECIPE = (
     "paper (for a GPU; the default), laptop, scenes (default for scenes); "
-    "for R-CNNs also ai-tod and visdrone"
+    "for YOLOs also short; for R-CNNs also ai-tod and visdrone"
 )
 DATA = "a dataset's folder, its COCO or YAML file, or 'scenes' for generated ones"
 NAME = "coco128, nwpu-vhr-10, sirst, visdrone; by hand: ai-tod, dut-anti-uav, widerperson"
@@ -91,6 +92,22 @@ def _parser() -> argparse.ArgumentParser:
     add = command(_get, "Download a public dataset to data/, or say how to get it.", actions)
     add("name", metavar="NAME", help=NAME)
 
+    add = command(_reproduce, "Run what one of the papers' tables lacks, then draw it.")
+    add("experiment", nargs="?", metavar="EXPERIMENT", help="default: list them")
+    add("--scale", choices=("small", "full"), help="small (for a CPU; the default), or the paper's")
+    add("--data-root", metavar="DIR", help="the folder that holds the datasets (default: data)")
+    add("--out", metavar="DIR", help="for your runs and tables (default: runs/reproduce)")
+    add("--rows", action="extend", nargs="+", metavar="ROW", help="run only these")
+    add("--seeds", action="extend", nargs="+", metavar="SEED", help="which (usually: 0 1 2)")
+    add("--device", help="as for train, or several with commas (default: cpu if small, else cuda)")
+    add("--jobs", type=int, metavar="N", help="runs at once (default: one a GPU, or up to 4 cores)")
+    add("--fresh", action="store_true", help="leave out the runs that ship with lcbhd")
+    add("--set", action="extend", nargs="+", default=[], metavar="KEY=VALUE", dest="pairs",
+        help="a setting for every run, such as epochs=20")  # fmt: skip
+    add("--draw", action="store_true", help="train nothing; without EXPERIMENT, draw every table")
+    add("--dry-run", action="store_true", help="print a train command for each missing run")
+    add("--json", action="store_true", dest="as_json", help="print the stored runs as JSON")
+
     command(_doctor, "Show versions, devices and the scan in use.")
     return parser
 
@@ -107,17 +124,26 @@ def _classroom(folder: str) -> None:
     classroom(folder)
 
 
-def _train(pairs: list[str], **options: Any) -> None:
-    settings = {key: value for key, value in options.items() if value is not None}
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if value is not None}
+
+
+def _settings(pairs: list[str], taken: set[str]) -> dict[str, str]:
+    settings: dict[str, str] = {}
     for pair in pairs:
         key, equals, value = (part.strip() for part in pair.partition("="))
         if not equals:
             raise UserError(f"--set takes KEY=VALUE; got {pair!r}.")
-        if key in {*settings, "out", "recipe", "init", "device", "on_epoch"}:
+        if key in {*settings, *taken}:
             raise UserError(f"{key} is given twice, or has an option of its own. See --help.")
         settings[key] = value
-    run = lcbhd.train(**settings)
-    if os.environ.get("RANK", "0") != "0":  # of torchrun's processes, the first keeps the files
+    return settings
+
+
+def _train(pairs: list[str], **options: Any) -> None:
+    taken = {*_given(options), "out", "recipe", "init", "device", "on_epoch"}
+    run = lcbhd.train(**_given(options), **_settings(pairs, taken))
+    if processes.rank():  # of torchrun's processes, the first keeps the files
         return
     from lcbhd.evaluation import describe
 
@@ -133,6 +159,30 @@ def _eval(as_json: bool, **options: Any) -> None:
 
     scores = evaluate(**options)
     print(json.dumps(scores, indent=2) if as_json else _plain(describe(scores)))
+
+
+def _reproduce(experiment: str | None, dry_run: bool, as_json: bool, **options: Any) -> None:
+    experiments, options = lcbhd.experiments, _given(options)
+    options["changes"] = _settings(options.pop("pairs"), set())
+    for key in {"rows", "seeds"} & options.keys():
+        options[key] = " ".join(options[key]).replace(",", " ").split()
+    if not all(seed.isdecimal() for seed in options.get("seeds", ())):
+        raise UserError("--seeds takes whole numbers from 0, as in  --seeds 0 1 2")
+    options["seeds"] = [*map(int, options.get("seeds", ()))]
+    where = {key: options[key] for key in {"out", "fresh"} & options.keys()}
+    if as_json:
+        runs = experiments.stored_runs(experiment, options.get("scale"), **where)
+        print(json.dumps(runs, indent=1))
+    elif dry_run and experiment:
+        options = {key: value for key, value in options.items() if key not in ("jobs", "draw")}
+        sys.stdout.writelines(f"{line}\n" for line in experiments.commands(experiment, **options))
+    elif experiment:
+        print(experiments.reproduce(experiment, **options), end="")
+    elif options["draw"] and not dry_run:
+        for name, scale in experiments.tables_of(None, options.pop("scale", None)):
+            experiments.reproduce(name, scale, **options)
+    else:
+        print(experiments.overview(**where))
 
 
 def _show(data: str, out: str | None, as_json: bool) -> None:
@@ -170,6 +220,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except ModuleNotFoundError as error:
         print(f"lcbhd: {error.name} is not installed. To add it, {INSTALL_ALL}.", file=sys.stderr)
     except KeyboardInterrupt:
-        print("\nlcbhd: stopped. A training run goes on with --resume.", file=sys.stderr)
+        print("\nlcbhd: stopped. To go on, repeat it; train needs --resume.", file=sys.stderr)
         return 130
     return 1

@@ -1,11 +1,16 @@
 """A trained model, ready for pictures."""
 
+import statistics
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 
+import cv2
 import numpy as np
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from lcbhd import devices, models, progress, weights
 from lcbhd.data import Sample
@@ -65,6 +70,24 @@ class Detector:
     def on_samples(self, samples: Sequence[Sample], quiet: bool = False) -> list[Detections]:
         shown = progress.bar(samples, "Detecting", unit="image", disable=quiet)
         return list(self.stream(sample.image() for sample in shown))
+
+    def cost(self, samples: Sequence[Sample]) -> dict[str, float]:
+        """Millions of parameters, GFLOPs on a square picture, and pictures a second, one by one.
+
+        The speed is the median over up to a second of these samples, with resizing and NMS.
+        """
+        side, seconds = self.card.imgsz, list[float]()
+        with FlopCounterMode(display=False) as counter:
+            self(cv2.resize(samples[0].image(), (side, side)))
+        for sample in takewhile(lambda _: sum(seconds) < 1, samples[:50]):
+            image, started = sample.image(), time.perf_counter()
+            self(image)
+            seconds.append(time.perf_counter() - started)
+        return {
+            "params": round(sum(p.numel() for p in self.model.parameters()) / 1e6, 3),
+            "gflops": round(counter.get_total_flops() / 1e9, 3),
+            "fps": round(1 / statistics.median(seconds), 2),
+        }
 
     def calibrated(
         self, samples: Sequence[Sample], found: Sequence[Detections] | None = None

@@ -1,6 +1,7 @@
 """Which device to compute on."""
 
-import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -19,7 +20,18 @@ def choose(name: str | None = None) -> torch.device:
     name = default if name is None else str(name).lower()
     if "," in name:
         raise UserError("For several GPUs, run  torchrun --nproc-per-node N -m lcbhd train ...")
-    own = os.environ["LOCAL_RANK"] if processes.count() > 1 else 0
+    own = processes.rank(local=True)
     full = f"cuda:{own}" if name == "cuda" else f"cuda:{name}" if name.isdecimal() else name
     require_choice("device", full, available())
     return torch.device(full)
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Compute on this many CPU threads for a while; 0 leaves the number as it is."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

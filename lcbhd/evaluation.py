@@ -41,6 +41,14 @@ def evaluate(
         found = results.read(Path(pred).expanduser(), dataset, samples, root)
     elif weights is not None:
         found = _run(weights, dataset, samples, device)
+    return report(dataset, split, found, protocol)
+
+
+def report(
+    dataset: Dataset, split: str, found: list[Detections], protocol: str | None = None
+) -> dict[str, Any]:
+    """As `evaluate`, from the detections for each image of the split."""
+    samples = dataset.split(split)
     scores = score(samples, found, dataset.classes, protocol or dataset.protocol)
     if any(len(each) and each.covariance is not None for each in found):
         scores["coverage"] = coverage(samples, found)

@@ -41,12 +41,18 @@ class Switches(BlockSwitches):
     layers: int = 2  # its Mamba blocks
     bidirectional: bool = False  # a second scan from the other end; not in the paper
     cbam: bool = False
-    box_loss: str = "ciou"
+    levels: int = 4  # how many levels have these two, counted from the coarsest
+    box_loss: str = "ciou"  # `ciou+bdl` adds BDL beside CIoU
+    merge: bool = False  # average the boxes that overlap, where NMS keeps only the best
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_choice("box_loss", self.box_loss, ["bdl", *OVERLAP_LOSSES])
-        require_range(self, layers=(1, 16))
+        require_choice("box_loss", self.box_loss, ["bdl", "ciou+bdl", *OVERLAP_LOSSES])
+        require_range(self, layers=(1, 16), levels=(1, 4))
+
+    @property
+    def covariance(self) -> bool:
+        return self.box_loss.endswith("bdl")
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
 """One progress bar and short notes, the same in a terminal and in a notebook."""
 
-import os
 import sys
 from collections.abc import Iterable
 from typing import Any
 
 from tqdm import tqdm
+
+from lcbhd import processes
 
 
 def bar(items: Iterable[Any], label: str, **options: Any) -> Any:
@@ -23,7 +24,7 @@ def note(text: str) -> None:
 
 
 def _speaks() -> bool:
-    return os.environ.get("LOCAL_RANK", "0") == "0"  # one of torchrun's processes on each machine
+    return processes.rank(local=True) == 0  # one of torchrun's processes on each machine
 
 
 def _stream() -> Any:

@@ -29,12 +29,14 @@ class Basics:
     bf16: bool = False  # mixed precision, on a GPU
     tune_every: int = 10  # epochs between scores on the tuning split; 0 for never
     workers: int = 8
+    threads: int = 0  # on the CPU; 0 for all. Their number changes the rounding, and so the run
+    splits: str = "own"  # or test, trainval or seen: see `Dataset.with_splits`
 
     def __post_init__(self) -> None:
         self._within(0, 1, "fliplr flipud transpose lr0")
         self._within(0, _MANY, "steps tune_every weight_decay workers")
         require_range(self, epochs=(1, _MANY), batch=(1, 4096), imgsz=(64, 4096))
-        require_range(self, seed=(0, 2**31), momentum=(0, 0.9999))
+        require_range(self, seed=(0, 2**31), momentum=(0, 0.9999), threads=(0, 1024))
         if self.crop:
             # A window two cells wide at the coarsest level is all border. The inner cells of a
             # whole picture are then new to the network, and fire at random.
@@ -99,6 +101,7 @@ _WINDOWS = Recipe(
 RECIPES = {
     "paper": Recipe(),
     "laptop": replace(_WINDOWS, epochs=30, steps=100, imgsz=352, crop=128, tune_every=5),
+    "short": replace(_WINDOWS, epochs=7, steps=50, imgsz=256, crop=96, lr0=0.008, tune_every=7),
     "scenes": replace(_WINDOWS, epochs=8, steps=35, batch=8, imgsz=128, crop=128, tune_every=2),
 }
 BDL_GAIN = 0.3  # BDL's gradients are some twenty times CIoU's, whose gain is 7.5

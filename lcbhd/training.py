@@ -10,14 +10,14 @@ from typing import Any
 
 import torch
 
-from lcbhd import __version__, devices, models, processes, progress, recipes, runs, weights
+from lcbhd import __version__, devices, machine, models, processes, progress, recipes, runs, weights
 from lcbhd.data import Dataset, load
 from lcbhd.detector import Detector
 from lcbhd.errors import UserError, require_choice
-from lcbhd.evaluation import evaluate, note_problems
+from lcbhd.evaluation import note_problems, report
 from lcbhd.files import new_folder, write_json
 from lcbhd.journal import History, Journal
-from lcbhd.metrics import score
+from lcbhd.metrics import PROTOCOLS, score
 from lcbhd.runs import Run
 
 _PRETRAINED = ("coco", "imagenet")
@@ -56,6 +56,7 @@ def train(
         progress.note(f"The run in {run.folder} is finished.")
         return run
 
+    dataset = dataset.with_splits(chosen.splits)
     progress.note(repr(dataset))
     note_problems(dataset)
     _check_pictures(dataset)
@@ -65,7 +66,7 @@ def train(
         network.start_small()
     if plan["init"] and not (run and run.checkpoint.exists()):
         _initialise(network, model, plan["init"], dataset.classes)
-    with processes.joined(where):
+    with processes.joined(where), devices.threads(chosen.threads):
         advice = ", or add --resume to go on with a run there"
         run = run or Run(processes.by_first(lambda: new_folder(out, name, advice)))
         with run.held():
@@ -95,6 +96,7 @@ def _plan(
     switches, chosen = _settle(model, dataset, recipe, init == "imagenet", settings)
     if chosen.batch % processes.count():
         raise UserError(f"{processes.count()} processes cannot share batches of {chosen.batch}.")
+    splits = dataset.with_splits(chosen.splits).splits
     plan = {
         "lcbhd": stored["lcbhd"] if stored else __version__,
         "model": model,
@@ -106,7 +108,7 @@ def _plan(
         "labels": zlib.crc32(
             b"".join(s.boxes.tobytes() + s.labels.tobytes() for s in dataset.samples)
         ),
-        "splits": {key: [s.name for s in part] for key, part in dataset.splits.items()},
+        "splits": {key: [s.name for s in part] for key, part in splits.items()},
     }
     if stored:
         _require_same(plan, stored)
@@ -136,7 +138,7 @@ def _settle(
 def _announce(plan: dict[str, Any], device: torch.device, run: Run) -> None:
     model, name = plan["model"], plan["recipe_name"]
     progress.note(f"Training {model} on {device}, {name} recipe, in {run.folder}")
-    papers = name not in ("laptop", "scenes")
+    papers = name not in ("laptop", "short", "scenes")
     if papers and device.type == "cpu":
         progress.note("The paper's recipe is meant for a GPU; --recipe laptop suits a CPU.")
     if papers and models.is_rcnn(model) and not plan["init"]:
@@ -195,6 +197,8 @@ def _fit(
     on_epoch: Callable[[History], None] | None,
 ) -> None:
     tune, started = dataset.splits["tune"], time.monotonic()
+    libraries = ["mmdet", "mmengine"] if models.is_rcnn(plan["model"]) else ["ultralytics"]
+    about = machine.describe(device, *libraries) | {"device": device.type}
     card = weights.Card(
         plan["model"], plan["switches"], dataset.classes, dataset.class_ids, recipe.imgsz
     )
@@ -215,11 +219,11 @@ def _fit(
 
     def finish() -> None:
         detector = Detector(trained, card)
-        if plan["switches"].get("box_loss") == "bdl":
+        if plan["switches"].get("box_loss", "").endswith("bdl"):
             detector = detector.calibrated(tune)
         detector.save(run.weights)
-        scores = evaluate(dataset, weights=run.weights, device=str(device))
-        write_json(run.metrics_file, scores | {"history": journal.history})
+        scores = _scores(Detector.load(run.weights, str(device)), dataset)
+        write_json(run.metrics_file, scores | {"machine": about, "history": journal.history})
         run.checkpoint.unlink()
 
     journal = Journal(recipe, run.checkpoint, review)
@@ -228,3 +232,12 @@ def _fit(
     finally:
         journal.bar.close()
     processes.by_first(finish)
+
+
+def _scores(detector: Detector, dataset: Dataset) -> dict[str, Any]:
+    """Under the dataset's protocol, then under each: papers that share a dataset count apart."""
+    samples = dataset.split(dataset.reported)
+    found = detector.on_samples(samples)
+    own = report(dataset, dataset.reported, found)
+    protocols = {name: score(samples, found, dataset.classes, name) for name in PROTOCOLS}
+    return own | {"protocols": protocols, "cost": detector.cost(samples)}

@@ -119,9 +119,13 @@ def test_mistakes_get_a_short_message(cli, run, tmp_path, line, message):
     assert not (tmp_path / "ran").exists() and not (tmp_path / "runs").exists()
 
 
-@pytest.mark.parametrize("rank, lines", [("0", True), ("1", False)])
-def test_one_of_torchruns_processes_prints_the_result(cli, run, monkeypatch, rank, lines):
+@pytest.mark.parametrize(
+    "rank, size, lines", [("0", "2", True), ("1", "2", False), ("1", "1", True)]
+)
+def test_one_of_torchruns_processes_prints_the_result(cli, run, monkeypatch, rank, size, lines):
     monkeypatch.setenv("RANK", rank)
+    monkeypatch.setenv("LOCAL_RANK", rank)
+    monkeypatch.setenv("WORLD_SIZE", size)
     monkeypatch.setattr(lcbhd, "train", lambda **_: run)
     assert ("Weights: " in cli("train yolov8n --data scenes")[1]) == lines
 

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -81,6 +81,22 @@ class Dataset:
         if not splits[name]:
             raise UserError(f"{self.name} has too few images ({len(self.samples)}) for '{name}'.")
         return splits[name]
+
+    def with_splits(self, rule: str) -> "Dataset":
+        """The splits that a paper used, where they are not the dataset's `own`.
+
+        `test` reports the test split, and `trainval` also trains on `val`. `seen` trains on every
+        image and reports the same ones, which measures memory and not detection.
+        """
+        require_choice("splits", rule, ["own", "test", "trainval", "seen"])
+        if rule == "own":
+            return self
+        train, tune = self.splits["train"], self.splits["tune"]
+        if rule == "seen":
+            return replace(self, splits={"train": self.samples, "tune": tune, "val": self.samples})
+        if rule == "trainval":
+            train = train + self.splits.get("val", [])
+        return replace(self, splits={"train": train, "tune": tune, "test": self.split("test")})
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{len(part)} {name}" for name, part in self.splits.items())

@@ -46,6 +46,14 @@ def position_encoding(height: int, width: int, device: torch.device | None = Non
     return torch.cat([rows, columns], dim=-1).flatten(0, 1)
 
 
+def _window_codes(count: int, height: int, width: int, side: int, device: torch.device) -> Tensor:
+    """φ of windows at random places. Otherwise only the top left corner's would be trained."""
+    whole = position_encoding(side, side, device).unflatten(0, (side, side))
+    windows = whole.unfold(0, height, 1).unfold(1, width, 1)
+    top, left = (torch.randint(places, (count,)) for places in windows.shape[:2])
+    return windows[top, left].flatten(2).mT
+
+
 class Block(nn.Module):
     """u + Mamba(LayerNorm(u)), on (batch, tokens, channels). Eq. 19-20, read as eq. 12-13."""
 
@@ -81,6 +89,7 @@ class SLMamba(nn.Module):
     ) -> None:
         super().__init__()
         self.sdm = sdm
+        self.extent = 0  # when training on windows: the whole picture's side, in cells
         self.position = nn.Linear(channels + POSITION_WIDTH, channels)
         self.blocks = nn.Sequential(*(Block(channels, bidirectional) for _ in range(layers)))
         self.cbam = CBAM(channels) if cbam else nn.Identity()
@@ -89,8 +98,10 @@ class SLMamba(nn.Module):
         """Eq. 18: a map -> (batch, height × width, channels), each token told where it was."""
         batch, _, height, width = features.shape
         tokens = features.flatten(2).mT
-        code = position_encoding(height, width, features.device).to(tokens.dtype)
-        return tokens + self.position(torch.cat([tokens, code.expand(batch, -1, -1)], dim=-1))
+        code = position_encoding(height, width, features.device).expand(batch, -1, -1)
+        if self.training and self.extent > max(height, width):
+            code = _window_codes(batch, height, width, self.extent, features.device)
+        return tokens + self.position(torch.cat([tokens, code.to(tokens.dtype)], dim=-1))
 
     def forward(self, features: Tensor) -> Tensor:
         masked = features * saliency(features) if self.sdm else features  # eq. 17

@@ -24,9 +24,10 @@ class Head(Detect):
         self.load_state_dict(stock.state_dict())
         for name in ("i", "f", "type", "np", "stride", "inplace"):
             setattr(self, name, getattr(stock, name))
-        self.context = nn.ModuleList(_context(width, switches) for width in channels)
+        self.context = nn.ModuleList(nn.Identity() for _ in channels[: -switches.levels])
+        self.context.extend(_context(width, switches) for width in channels[-switches.levels :])
         self.spread = nn.ModuleList()
-        if switches.box_loss == "bdl":
+        if switches.covariance:
             self.spread.extend(nn.Conv2d(box[-1].in_channels, 10, 1) for box in self.cv2)
             for parameter in self.spread.parameters():
                 nn.init.zeros_(parameter)  # Σ starts as the identity

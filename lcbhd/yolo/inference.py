@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torchvision.ops import batched_nms, box_convert
 
+from lcbhd import merging
 from lcbhd.data.images import GREY, resize
 from lcbhd.detections import LOWEST_SCORE, Detections
 from lcbhd.losses import to_scale_tril
@@ -38,30 +39,44 @@ def _detect_batch(model: Any, images: list[np.ndarray], imgsz: int) -> list[Dete
     padding = [(0, 0), (0, -small.shape[1] % STRIDE), (0, -small.shape[2] % STRIDE), (0, 0)]
     padded = torch.from_numpy(np.pad(small, padding, constant_values=GREY))
     decoded, raw = model(padded.to(next(model.parameters()).device).permute(0, 3, 1, 2) / 255)
-    results = []
-    for index, outputs in enumerate(decoded):
-        corners, scores, labels, cell = _suppress(outputs)
-        boxes = np.clip(corners.cpu().numpy() * to_picture, 0, size)
-        inside = (boxes[:, 2:] > boxes[:, :2]).all(1)  # not wholly in the padding
-        found = Detections(boxes, scores.cpu().numpy(), labels.cpu().numpy())[inside]
+
+    def in_picture(index: int, *parts: torch.Tensor) -> Detections:
+        corners, scores, labels, cells = parts
+        found = Detections(
+            corners.cpu().numpy() * to_picture, scores.cpu().numpy(), labels.cpu().numpy()
+        )
         if "spread" in raw:
             # L is in cells. Scaling a coordinate scales its row of L.
-            strides = model.model[-1].strides[0, cell, None, None]
-            in_pixels = to_scale_tril(raw["spread"][index].T[cell]) * strides
-            scale_tril = in_pixels.cpu().double().numpy()[inside] * to_picture[:, None]
+            strides = model.model[-1].strides[0, cells, None, None]
+            in_pixels = to_scale_tril(raw["spread"][index].T[cells]) * strides
+            scale_tril = in_pixels.cpu().double().numpy() * to_picture[:, None]
             found.covariance = scale_tril @ scale_tril.transpose(0, 2, 1)
-        results.append(found)
+        return found
+
+    results, merge = [], model.switches.merge
+    for index, outputs in enumerate(decoded):
+        found = in_picture(index, *_suppress(outputs, merging.SAME if merge else NMS_IOU))
+        if merge:
+            voters = in_picture(index, *_candidates(outputs, merging.LOWEST_VOTE))
+            found = merging.merged(found, voters)
+        found.boxes = found.boxes.clip(0, size)
+        results.append(found[(found.boxes[:, 2:] > found.boxes[:, :2]).all(1)])  # not all padding
     return results
 
 
-def _suppress(outputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-    """(4 + classes, cells) -> the corners, scores, labels and cells of what NMS keeps, best first.
+def _candidates(outputs: torch.Tensor, lowest: float) -> tuple[torch.Tensor, ...]:
+    """(4 + classes, cells) -> corners, scores, labels and cells, best first."""
+    labels, cells = torch.where(outputs[4:] > lowest)
+    scores, best = outputs[4 + labels, cells].topk(min(len(cells), MAX_BOXES))
+    labels, cells = labels[best], cells[best]
+    return box_convert(outputs[:4, cells].T, "cxcywh", "xyxy"), scores, labels, cells
+
+
+def _suppress(outputs: torch.Tensor, iou: float = NMS_IOU) -> tuple[torch.Tensor, ...]:
+    """The candidates that NMS keeps.
 
     Ultralytics' own puts every class through one NMS, whose time is quadratic in the boxes.
     """
-    labels, cells = torch.where(outputs[4:] > LOWEST_SCORE)
-    scores, best = outputs[4 + labels, cells].topk(min(len(cells), MAX_BOXES))
-    labels, cells = labels[best], cells[best]
-    corners = box_convert(outputs[:4, cells].T, "cxcywh", "xyxy")
-    kept = batched_nms(corners, scores, labels, NMS_IOU)
-    return corners[kept], scores[kept], labels[kept], cells[kept]
+    candidates = corners, scores, labels, _ = _candidates(outputs, LOWEST_SCORE)
+    kept = batched_nms(corners, scores, labels, iou)
+    return tuple(part[kept] for part in candidates)

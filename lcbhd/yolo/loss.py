@@ -10,6 +10,7 @@ from ultralytics.utils.loss import v8DetectionLoss
 from ultralytics.utils.ops import xyxy2xywh
 
 from lcbhd.losses import OVERLAP_LOSSES, bdl_loss, to_scale_tril
+from lcbhd.recipes import BDL_GAIN, Recipe
 
 
 class DetectionLoss(v8DetectionLoss):
@@ -38,6 +39,9 @@ class DetectionLoss(v8DetectionLoss):
         pred, target = (xyxy2xywh(boxes[assigned]) for boxes in (pred, target))
         if self.box_loss == "bdl":  # in cells of each box's own level
             each = bdl_loss(pred, target, to_scale_tril(spread.mT[assigned]))
+        elif self.box_loss == "ciou+bdl":  # CIoU places the box, and BDL only learns its error
+            error = bdl_loss(pred.detach(), target, to_scale_tril(spread.mT[assigned]))
+            each = OVERLAP_LOSSES["ciou"](pred, target) + error * BDL_GAIN / Recipe.box
         else:  # in pixels, which NWD needs and the others ignore
             pixels = stride.expand(len(assigned), -1, -1)[assigned]
             each = OVERLAP_LOSSES[self.box_loss](pred * pixels, target * pixels)

@@ -5,6 +5,7 @@ run learn much more. torch's and Ultralytics' versions compute in bfloat16, seve
 than float32 on most CPUs.
 """
 
+from functools import reduce
 from typing import Any
 
 import torch
@@ -17,14 +18,20 @@ def suits_muon(weight: Tensor) -> bool:
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:
-    """U S Vᵀ -> about U Vᵀ, by five Newton-Schulz rounds with Jordan's coefficients."""
+    """U S Vᵀ -> about U Vᵀ, by five Newton-Schulz rounds with Jordan's coefficients.
+
+    Each round multiplies X by a polynomial in X Xᵀ, so the rounds can run on that small square.
+    """
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalise(matrix.T).T
     x = matrix / (matrix.norm() + 1e-9)
-    for _ in range(5):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x
+    gram, steps = x @ x.T, []
+    while True:
+        steps.append(torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315))
+        steps[-1].diagonal().add_(3.4445)
+        if len(steps) == 5:
+            return reduce(torch.mm, [*reversed(steps), x])
+        gram = steps[-1] @ gram @ steps[-1].T
 
 
 class AdamWithMuon(torch.optim.AdamW):

@@ -15,6 +15,7 @@ from ultralytics.utils.torch_utils import init_seeds, unwrap_model
 from lcbhd import processes, progress
 from lcbhd.data import Dataset
 from lcbhd.journal import Journal
+from lcbhd.nn import SLMamba
 from lcbhd.recipes import Recipe
 from lcbhd.yolo.dataset import TrainingSet
 from lcbhd.yolo.model import Model
@@ -54,6 +55,10 @@ class Trainer(DetectionTrainer):
         super().__init__(overrides=arguments)
         torch.set_num_threads(threads)  # Ultralytics keeps a core back: half of a small laptop
         self.model = model.to(memory_format=torch.channels_last)
+        head = model.model[-1]
+        for context, stride in zip(head.context, head.stride, strict=True):
+            if recipe.crop and isinstance(context, SLMamba):
+                context.extent = recipe.imgsz // int(stride)
         self.callbacks = defaultdict(list, get_default_callbacks())
         self.add_callback("on_train_start", lambda _: journal.open_bar(len(self.train_loader)))
         self.add_callback("on_train_epoch_start", Trainer._seed_epoch)

@@ -1,0 +1,193 @@
+"""Every experiment. A row is a model and its switches, as `lcbhd train` takes them."""
+
+from dataclasses import replace
+from itertools import combinations
+
+from lcbhd.experiments.design import Experiment, Part
+
+Rows = dict[str, str]
+
+# The papers' datasets and recipes, for a GPU.
+VISDRONE = Part("visdrone", "recipe=paper", 240)
+WIDERPERSON = Part("widerperson", "recipe=paper", 240)
+NWPU = Part("nwpu-vhr-10", "recipe=paper", 30)
+COCO128 = Part("coco128", "recipe=paper init=coco splits=seen", 10)
+COCO128_HELD_OUT = Part("coco128", "recipe=paper init=coco", 10, paper="")
+DUT = Part("dut-anti-uav", "recipe=paper splits=test", 180)
+AI_TOD = Part("ai-tod", "recipe=ai-tod init=imagenet splits=trainval", 1800)
+VISDRONE_RCNN = Part("visdrone", "recipe=visdrone init=imagenet", 360)
+
+# The same questions, for a CPU. One thread a run makes its figures repeat.
+_SHORT = "recipe=short threads=1"
+NWPU_SMALL = Part("nwpu-vhr-10", _SHORT, 3)
+NWPU_LONG = Part("nwpu-vhr-10", "recipe=laptop threads=1", 35, seeds=(0,))
+SIRST = Part("sirst", f"{_SHORT} imgsz=320 batch=8 epochs=5 tune_every=0", 2)
+SAMPLE = Part("visdrone-sample", f"{_SHORT} imgsz=640 tune_every=0", 4, seeds=(0,))
+_SMALL_RCNN = "depth=18 width=64 lr0=0.001 threads=1 tune_every=0"
+SCENES = Part("scenes", f"recipe=scenes {_SMALL_RCNN} epochs=3 steps=40", 1.5)
+SAMPLE_RCNN = Part("visdrone-sample", f"recipe=laptop {_SMALL_RCNN} imgsz=640", 15)
+
+
+def on(rows: Rows, *parts: Part, only: str = "") -> list[Part]:
+    chosen = {name: rows[name] for name in only.split() or rows}
+    return [replace(part, rows=chosen) for part in parts]
+
+
+def lcb_rows(size: str) -> Rows:
+    return {
+        "baseline": f"yolov8{size}",
+        "mamba": f"lcb-net-{size} sdm=off cbam=off box_loss=ciou",
+        "mamba-sdm": f"lcb-net-{size} cbam=off box_loss=ciou",
+        "mamba-sdm-cbam": f"lcb-net-{size} box_loss=ciou",
+        "lcb-net": f"lcb-net-{size}",
+    }
+
+
+def loss_rows(size: str) -> Rows:
+    others = {loss: f"yolov8{size} box_loss={loss}" for loss in ("probiou", "bdl")}
+    return {"ciou": f"yolov8{size}", **others}
+
+
+def rcnn_rows(*detectors: str) -> Rows:
+    rows = {}
+    for name in detectors or ("faster-rcnn", "cascade-rcnn", "detectors"):
+        rows[name], rows[f"control-{name}-scale-8"] = name, f"{name} anchor_scale=8"
+        rows[f"hd-bsnet-{name}"] = f"hd-bsnet-{name}"
+    return rows
+
+
+def block_rows(base: str) -> Rows:
+    subsets = [
+        *combinations(("hdpm", "bsmm", "pmfm"), 1),
+        *combinations(("hdpm", "bsmm", "pmfm"), 2),
+    ]
+    some = {"-".join(parts): " ".join([base, *(f"{p}=on" for p in parts)]) for parts in subsets}
+    return {"baseline": base, **some, "hd-bsnet": f"hd-bsnet-{base.removesuffix('-p2')}"}
+
+
+def focus_rows(base: str) -> Rows:
+    return {"lapm": f"{base} pmfm=on focus=lapm", "pmfm": f"{base} pmfm=on"}
+
+
+def uav_rows(larger: str) -> Rows:
+    return {
+        "baseline": "yolo11n",
+        "control-p2": "yolo11n-p2",
+        "control-input": f"yolo11n {larger}",
+        "hd-bsnet": "hd-bsnet-yolo11n",
+        "hd-bsnet-released": "hd-bsnet-yolo11n wiring=released",
+    }
+
+
+def best_rows(size: str, larger: str) -> Rows:
+    papers = (f"yolov8{size}", f"lcb-net-{size}", "hd-bsnet-yolo11n")
+    controls = {"control-p2": f"yolov8{size}-p2", "control-input": f"yolov8{size} {larger}"}
+    return {name: name for name in papers} | controls | {f"lcbhd-{size}": f"lcbhd-{size}"}
+
+
+LCB_SETS = (VISDRONE, WIDERPERSON, NWPU)
+UAV, UAV_SMALL = uav_rows("imgsz=960"), uav_rows("imgsz=480 crop=128")
+LCB_CONTROLS = lcb_rows("s") | {"control-p2": "yolov8s-p2", "control-input": "yolov8s imgsz=736"}
+ANCHORS = {
+    "baseline-scale-8": "faster-rcnn anchor_scale=8",
+    "control-scale-4": "faster-rcnn",
+    "hd-bsnet-scale-8": "hd-bsnet-faster-rcnn anchor_scale=8",
+    "hd-bsnet-scale-4": "hd-bsnet-faster-rcnn",
+}
+BEST_SMALL = best_rows("n", "imgsz=320 crop=128")
+_YOLO, _TINY = "AP AP50 P R", "AP AP50 AP75 APvt APt APs"
+_SAME_ANCHORS = "Our baselines have HD-BSNet's anchors. The paper's may have had scale 8."
+
+EXPERIMENTS = {
+    "lcb-table1": Experiment(
+        "LCB-Net's Table 1: against YOLOv8", "ultralytics", _YOLO,
+        on(lcb_rows("s"), *LCB_SETS, only="baseline mamba-sdm-cbam lcb-net"),
+        on(lcb_rows("n"), NWPU_SMALL, only="baseline mamba-sdm-cbam lcb-net"),
+        "The paper's VisDrone figures for LCB-Net are those of its Table 3's row without BDL.",
+    ),
+    "lcb-table2": Experiment(
+        "LCB-Net's Table 2: size and speed", "ultralytics", "gflops params fps",
+        on(lcb_rows("s"), NWPU, only="baseline lcb-net"),
+        on(lcb_rows("n"), NWPU_SMALL, only="baseline lcb-net"),
+        "The paper's FPS is an RTX 4090's, at 640 px. Ours includes resizing and NMS.",
+    ),
+    "lcb-table3": Experiment(
+        "LCB-Net's Table 3: each part in turn", "ultralytics", _YOLO,
+        on(lcb_rows("s"), NWPU, VISDRONE, WIDERPERSON),
+        on(lcb_rows("n"), NWPU_SMALL),
+    ),
+    "lcb-table4": Experiment(
+        "LCB-Net's Table 4: box losses", "ultralytics", _YOLO,
+        [*on(loss_rows("s"), COCO128, COCO128_HELD_OUT), Part("coco1000", "", 0)],
+        on(loss_rows("n"), replace(NWPU_SMALL, paper="coco128")),
+        "COCO128 is usually scored on its training images. The paper does not define COCO1000.",
+    ),
+    "lcb-figure5": Experiment(
+        "LCB-Net's Figure 5: box losses, by class", "ultralytics", "AP AP50",
+        on(loss_rows("s"), VISDRONE),
+        on(loss_rows("n"), NWPU_SMALL),
+        "The paper gives this as a picture, with no numbers to quote.",
+        by_class=True,
+    ),
+    "hd-table1": Experiment(
+        "HD-BSNet's Table 1: R-CNNs on tiny objects", "aitod", f"{_TINY} APm",
+        on(rcnn_rows(), AI_TOD),
+        on(rcnn_rows("faster-rcnn"), replace(SCENES, paper="ai-tod")),
+        f"{_SAME_ANCHORS} Its DetectoRS baseline is from its Table 4.",
+    ),
+    "hd-table2": Experiment(
+        "HD-BSNet's Table 2: R-CNNs on VisDrone", "coco", "AP AP50 AP75 APs APm APl",
+        on(rcnn_rows(), VISDRONE_RCNN),
+        on(rcnn_rows("faster-rcnn"), replace(SAMPLE_RCNN, paper="visdrone")),
+        _SAME_ANCHORS,
+    ),
+    "hd-table3": Experiment(
+        "HD-BSNet's Table 3: in YOLO11", "ultralytics", f"{_YOLO} gflops params",
+        on(UAV, DUT),
+        on(UAV_SMALL, replace(SIRST, paper="dut-anti-uav")),
+    ),
+    "hd-table4": Experiment(
+        "HD-BSNet's Table 4: each set of modules", "aitod", _TINY,
+        on(block_rows("detectors") | {"control-scale-8": "detectors anchor_scale=8"}, AI_TOD),
+        on(block_rows("yolo11n-p2"), replace(SIRST, paper="ai-tod")),
+        "The paper's detector is DetectoRS, and its baseline may have had larger anchors.",
+    ),
+    "hd-table5": Experiment(
+        "HD-BSNet's Table 5: PMFM against LAPM", "aitod", "AP AP50 AP75 APt APs gflops",
+        on(focus_rows("detectors"), AI_TOD),
+        on(focus_rows("yolo11n-p2"), replace(SIRST, paper="ai-tod")),
+        "The paper's GFLOPs are probably multiply-adds, which are half of ours.",
+    ),
+    "control-p2": Experiment(
+        "Control: a stride-4 level and nothing else", "ultralytics", "AP AP50 gflops",
+        on(UAV, DUT, only="baseline control-p2 hd-bsnet")
+        + on(LCB_CONTROLS, VISDRONE, only="baseline control-p2 lcb-net"),
+        on(UAV_SMALL, SIRST, only="baseline control-p2 hd-bsnet")
+        + on(lcb_rows("n") | BEST_SMALL, NWPU_SMALL, only="baseline control-p2 lcb-net"),
+    ),
+    "control-anchors": Experiment(
+        "Control: anchor scale 8 or 4, with and without HD-BSNet", "aitod", _TINY,
+        on(ANCHORS, AI_TOD),
+        on(ANCHORS, SCENES),
+    ),
+    "control-resolution": Experiment(
+        "Control: a larger picture for the same FLOPs", "ultralytics", "AP AP50 gflops",
+        on(UAV, DUT, only="baseline control-input hd-bsnet")
+        + on(LCB_CONTROLS, VISDRONE, only="baseline control-input lcb-net"),
+        on(UAV_SMALL, SIRST, only="baseline control-input hd-bsnet"),
+    ),
+    "best": Experiment(
+        "Beyond the papers: lcbhd against plain controls", "coco", "AP AP50 AP75 gflops",
+        on(best_rows("s", "imgsz=736"), NWPU, VISDRONE),
+        on(BEST_SMALL, NWPU_SMALL)
+        + on(best_rows("n", "imgsz=800 crop=128"), SAMPLE,
+             only="yolov8n control-p2 control-input lcbhd-n"),
+        contender="lcbhd",
+    ),
+    "best-long": Experiment(
+        "Beyond the papers: the same with the laptop recipe", "coco", "AP AP50 AP75 gflops",
+        [],
+        on(BEST_SMALL, NWPU_LONG, only="control-p2 lcbhd-n"),
+        contender="lcbhd",
+    ),
+}  # fmt: skip
