@@ -50,10 +50,6 @@ class Switches(BlockSwitches):
         require_choice("box_loss", self.box_loss, ["bdl", "ciou+bdl", *OVERLAP_LOSSES])
         require_range(self, layers=(1, 16), levels=(1, 4))
 
-    @property
-    def covariance(self) -> bool:
-        return self.box_loss.endswith("bdl")
-
 
 @dataclass(frozen=True)
 class RCNNSwitches(BlockSwitches):

@@ -219,7 +219,7 @@ def _fit(
 
     def finish() -> None:
         detector = Detector(trained, card)
-        if plan["switches"].get("box_loss", "").endswith("bdl"):
+        if "bdl" in plan["switches"].get("box_loss", ""):
             detector = detector.calibrated(tune)
         detector.save(run.weights)
         scores = _scores(Detector.load(run.weights, str(device)), dataset)

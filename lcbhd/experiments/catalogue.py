@@ -57,10 +57,7 @@ def rcnn_rows(*detectors: str) -> Rows:
 
 
 def block_rows(base: str) -> Rows:
-    subsets = [
-        *combinations(("hdpm", "bsmm", "pmfm"), 1),
-        *combinations(("hdpm", "bsmm", "pmfm"), 2),
-    ]
+    subsets = [parts for size in (1, 2) for parts in combinations(("hdpm", "bsmm", "pmfm"), size)]
     some = {"-".join(parts): " ".join([base, *(f"{p}=on" for p in parts)]) for parts in subsets}
     return {"baseline": base, **some, "hd-bsnet": f"hd-bsnet-{base.removesuffix('-p2')}"}
 

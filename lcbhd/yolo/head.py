@@ -27,7 +27,7 @@ class Head(Detect):
         self.context = nn.ModuleList(nn.Identity() for _ in channels[: -switches.levels])
         self.context.extend(_context(width, switches) for width in channels[-switches.levels :])
         self.spread = nn.ModuleList()
-        if switches.covariance:
+        if "bdl" in switches.box_loss:
             self.spread.extend(nn.Conv2d(box[-1].in_channels, 10, 1) for box in self.cv2)
             for parameter in self.spread.parameters():
                 nn.init.zeros_(parameter)  # Σ starts as the identity
