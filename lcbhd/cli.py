@@ -178,7 +178,9 @@ def _reproduce(experiment: str | None, dry_run: bool, as_json: bool, **options: 
         sys.stdout.writelines(f"{line}\n" for line in experiments.commands(experiment, **options))
     elif experiment:
         print(experiments.reproduce(experiment, **options), end="")
-    elif options["draw"] and not dry_run:
+    elif dry_run or any(options.get(key) for key in ("rows", "seeds", "jobs", "device")):
+        raise UserError(f"Name an experiment: {', '.join(experiments.EXPERIMENTS)}.")
+    elif options["draw"]:
         for name, scale in experiments.tables_of(None, options.pop("scale", None)):
             experiments.reproduce(name, scale, **options)
     else:

@@ -69,10 +69,12 @@ class RCNNSwitches(BlockSwitches):
 
 
 _LCB_NET = Switches(mamba=True, cbam=True, box_loss="bdl")
+OURS = ("lcbhd-n", "lcbhd-s")  # networks of their own, with strides 4 to 16
 _RCNNS = ("faster-rcnn", "cascade-rcnn", "detectors")
 
 # name: (the framework's network that it is built on, its switches)
 MODELS: dict[str, tuple[str, Any]] = {
+    **{name: (name, Switches(box_loss="ciou+bdl", merge=True)) for name in OURS},
     "lcb-net-n": ("yolov8n", _LCB_NET),
     "lcb-net-s": ("yolov8s", _LCB_NET),
     **{
@@ -100,7 +102,7 @@ def resolve(name: str, switches: dict[str, object]) -> tuple[str, Any]:
     rcnn = is_rcnn(name)
     base, defaults = MODELS[name]
     chosen = updated(defaults, switches, "switch")
-    if chosen.block and not rcnn and not base.endswith("-p2"):
+    if chosen.block and not (rcnn or base in OURS or base.endswith("-p2")):
         raise UserError(f"hdpm, bsmm and pmfm need a stride-4 level, such as {base}-p2 has.")
     if base == "detectors" and chosen.depth != 50:
         raise UserError("DetectoRS is built on bottleneck blocks, so its depth must be 50.")

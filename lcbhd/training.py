@@ -115,6 +115,11 @@ def _plan(
     return plan, chosen
 
 
+def check(model: str, recipe: str, init: str = "", **settings: object) -> None:
+    """Refuse settings that `train` would, with no dataset to hand."""
+    _settle(model, Dataset("", "", [], [], [], {}), recipe, init == "imagenet", settings)
+
+
 def _settle(
     model: str, dataset: Dataset, recipe: str, imagenet: bool, settings: dict[str, object]
 ) -> tuple[Any, recipes.Basics]:

@@ -94,9 +94,11 @@ class Dataset:
         train, tune = self.splits["train"], self.splits["tune"]
         if rule == "seen":
             return replace(self, splits={"train": self.samples, "tune": tune, "val": self.samples})
+        if not self.splits.get("test"):
+            raise UserError(f"splits={rule} needs a labelled test split; {self.name} has none.")
         if rule == "trainval":
             train = train + self.splits.get("val", [])
-        return replace(self, splits={"train": train, "tune": tune, "test": self.split("test")})
+        return replace(self, splits={"train": train, "tune": tune, "test": self.splits["test"]})
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{len(part)} {name}" for name, part in self.splits.items())

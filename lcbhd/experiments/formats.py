@@ -133,8 +133,8 @@ def _caption(table: Table, section: Section) -> str:
         first, scores = records[0], section.scores(records[0])
         text += (
             f", at most {scores['cap']} detections an {scores['cap_per']}, on "
-            f"{first['splits'][first['split']]} {first['split']} images after {first['steps']} "
-            f"steps. {'; '.join(sorted({r['hardware'] for r in records}))}; code "
+            f"{first['splits'][first['split']]} {first['split']} images of {first['read_as']}, "
+            f"after {first['steps']} steps. {'; '.join(sorted({r['hardware'] for r in records}))}; code "
             f"{', '.join(sorted({r['commit'] or r['versions']['lcbhd'] for r in records}))}"
         )
     if sum(other.part is part for other in table.sections) > 1:

@@ -183,6 +183,11 @@ def _missing(
     for row in rows:
         require_choice("row", row, dict.fromkeys(wanted.place["row"] for wanted in every))
     chosen = [wanted for wanted in every if not rows or wanted.place["row"] in rows]
+    if changes:  # or a slip of the finger would show only in each run's log
+        from lcbhd.training import check
+
+        for wanted in chosen:
+            check(wanted.job.model, **wanted.job.settings)
     return [wanted for wanted in chosen if wanted.job.id not in records]
 
 

@@ -17,7 +17,8 @@ _FIELDS = {
     **dict.fromkeys(["id", "experiment", "row", "scale", "model", "dataset", "hardware"], str),
     **dict.fromkeys(["settings", "splits", "protocols", "cost", "recipe", "versions"], dict),
     **dict.fromkeys(["seed", "steps", "seconds", "checksum"], int),
-    **{"split": str, "device": str, "commit": str | None},
+    **dict.fromkeys(["read_as", "split", "device"], str),
+    "commit": str | None,
 }
 
 
@@ -51,6 +52,7 @@ def collect(job: Job, place: dict[str, str], run: Path, folder: Path) -> Record:
         **place,
         "model": job.model,
         "dataset": job.dataset,
+        "read_as": metrics["dataset"],  # AI-TOD's folder may hold either edition
         "seed": job.seed,
         "settings": job.settings,
         "switches": plan["switches"],

@@ -1,12 +1,16 @@
-"""The stock networks that our models are built on, as Ultralytics describes them."""
+"""The networks that our models are built on, in Ultralytics' notation."""
 
 from typing import Any
 
 from ultralytics.utils import ROOT, YAML
 
+from lcbhd.models import OURS
+
 
 def graph(base: str) -> dict[str, Any]:
     """For a name such as yolov8s or yolo11n-p2."""
+    if base in OURS:
+        return _finer(graph(f"yolov8{base[-1]}"))
     sized, _, p2 = base.partition("-")
     family, scale = sized[:-1], sized[-1]
     # By full path: given a bare name, Ultralytics prefers a file in the working folder.
@@ -16,6 +20,28 @@ def graph(base: str) -> dict[str, Any]:
         rows = YAML.load(folder / "v8/yolov8-p2.yaml")["head"]
         network["head"] = [_for_yolo11(*row) for row in rows] if family == "yolo11" else rows
     return network | {"scale": scale}
+
+
+def _finer(network: dict[str, Any]) -> dict[str, Any]:
+    """YOLOv8 with a stride-4 level in place of its stride-32 one, and half as wide again.
+
+    Small objects have little use for the coarsest level, which holds most of YOLOv8's weights.
+    """
+
+    def join(step: list[Any], source: int, width: int) -> list[list[Any]]:
+        return [[-1, 1, *step], [[-1, source], 1, "Concat", [1]], [-1, 3, "C2f", [width]]]
+
+    up = ["nn.Upsample", [None, 2, "nearest"]]
+    network["scales"][network["scale"]][1] *= 1.5
+    network["backbone"][7:] = [[-1, 1, "SPPF", [512, 5]]]
+    network["head"] = [
+        *join(up, 4, 256),
+        *join(up, 2, 128),  # ends at layer 13: P2
+        *join(["Conv", [128, 3, 2]], 10, 256),  # 16: P3
+        *join(["Conv", [256, 3, 2]], 7, 512),  # 19: P4
+        [[13, 16, 19], 1, "Detect", ["nc"]],
+    ]
+    return network
 
 
 def _for_yolo11(source: Any, repeats: int, module: str, arguments: list[Any]) -> list[Any]:

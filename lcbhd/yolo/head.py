@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from ultralytics.nn.modules import Detect
+from ultralytics.nn.modules import Conv, Detect
 
 from lcbhd import models
 from lcbhd.nn import CBAM, HDBSNet, SLMamba
@@ -28,25 +28,59 @@ class Head(Detect):
         self.context.extend(_context(width, switches) for width in channels[-switches.levels :])
         self.spread = nn.ModuleList()
         if "bdl" in switches.box_loss:
-            self.spread.extend(nn.Conv2d(box[-1].in_channels, 10, 1) for box in self.cv2)
-            for parameter in self.spread.parameters():
-                nn.init.zeros_(parameter)  # Σ starts as the identity
+            self.spread.extend(_spread(box[-1].in_channels) for box in self.cv2)
         block = switches.block
         self.refine = HDBSNet(channels[0], channels[-1], **block) if block else None
 
     def forward_head(self, x: list[Tensor], box_head: Any, cls_head: Any) -> dict[str, Any]:
         """`boxes`, `scores` and, for BDL, `spread`: each (batch, channels, cells of all levels)."""
-
-        def join(branches: Any, maps: list[Tensor]) -> Tensor:
-            return torch.cat([f(m).flatten(2) for f, m in zip(branches, maps, strict=True)], dim=2)
-
         x = [context(level) for context, level in zip(self.context, x, strict=True)]
         hidden = [box[1](box[0](level)) for box, level in zip(box_head, x, strict=True)]
-        boxes = join([box[2] for box in box_head], hidden)
-        outputs = {"boxes": boxes, "scores": join(cls_head, x), "feats": x}
+        boxes = _join([box[2] for box in box_head], hidden)
+        outputs = {"boxes": boxes, "scores": _join(cls_head, x), "feats": x}
         if self.spread:
-            outputs["spread"] = join(self.spread, hidden)
+            outputs["spread"] = _join(self.spread, hidden)
         return outputs
+
+
+class SharedHead(Head):
+    """lcbhd's head: boxes and classes read one tower, whose second layer serves every level.
+
+    That halves the cost of the stride-4 level. Each level keeps its own BatchNorm statistics.
+    """
+
+    def __init__(self, stock: Detect, switches: models.Switches) -> None:
+        super().__init__(stock, switches)
+        channels = [branch[0].conv.in_channels for branch in stock.cv2]
+        width = max(channels[0], 4 * self.reg_max)
+        self.entries = nn.ModuleList(Conv(own, width, 3) for own in channels)
+        self.shared = nn.Conv2d(width, width, 3, padding=1, bias=False)
+        self.exits = nn.ModuleList(
+            nn.Sequential(nn.BatchNorm2d(width), nn.SiLU()) for _ in channels
+        )
+        self.cv2 = nn.ModuleList([nn.Sequential(nn.Conv2d(width, 4 * self.reg_max, 1))])
+        self.cv3 = nn.ModuleList([nn.Sequential(nn.Conv2d(width, self.nc, 1))])
+        self.spread = nn.ModuleList(_spread(width) for _ in self.spread)
+        self.bias_init()
+
+    def forward_head(self, x: list[Tensor], box_head: Any, cls_head: Any) -> dict[str, Any]:
+        x = [context(level) for context, level in zip(self.context, x, strict=True)]
+        layers = zip(x, self.entries, self.exits, strict=True)
+        hidden = [last(self.shared(first(level))) for level, first, last in layers]
+        branches = {"boxes": [*box_head] * self.nl, "scores": [*cls_head] * self.nl}
+        branches |= {"spread": [*self.spread]} if self.spread else {}
+        return {name: _join(branch, hidden) for name, branch in branches.items()} | {"feats": x}
+
+
+def _join(branches: Any, maps: list[Tensor]) -> Tensor:
+    return torch.cat([f(m).flatten(2) for f, m in zip(branches, maps, strict=True)], dim=2)
+
+
+def _spread(width: int) -> nn.Module:
+    layer = nn.Conv2d(width, 10, 1)
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)  # Σ starts as the identity
+    return layer
 
 
 def _context(channels: int, switches: models.Switches) -> nn.Module:

@@ -14,7 +14,7 @@ from lcbhd.errors import UserError
 from lcbhd.files import cache_folder
 from lcbhd.nn import fold_norms
 from lcbhd.yolo.graphs import graph
-from lcbhd.yolo.head import Head
+from lcbhd.yolo.head import Head, SharedHead
 from lcbhd.yolo.loss import DetectionLoss
 
 _RELEASE = "https://github.com/ultralytics/assets/releases/download/v8.4.0"
@@ -23,7 +23,7 @@ _RELEASE = "https://github.com/ultralytics/assets/releases/download/v8.4.0"
 class Model(DetectionModel):
     def __init__(self, base: str, num_classes: int, switches: models.Switches) -> None:
         super().__init__(graph(base), nc=num_classes, verbose=False)
-        self.model[-1] = Head(self.model[-1], switches)
+        self.model[-1] = (SharedHead if base in models.OURS else Head)(self.model[-1], switches)
         initialize_weights(self)
         self.switches = switches
         self.args = get_cfg(overrides={"box": recipes.choose("paper", switches.box_loss).box})
@@ -67,9 +67,8 @@ class Model(DetectionModel):
 
     def class_tensors(self) -> set[str]:
         """The state dict's keys whose rows stand for particular classes."""
-        head = len(self.model) - 1
-        levels = range(self.model[-1].nl)
-        return {f"model.{head}.cv3.{i}.2.{kind}" for i in levels for kind in ("weight", "bias")}
+        last = {weight for branch in self.model[-1].cv3 for weight in branch[-1].parameters()}
+        return {key for key, weight in self.named_parameters() if weight in last}
 
 
 def build_model(name: str, num_classes: int = 80, **switches: object) -> Model:
@@ -82,6 +81,8 @@ def build_model(name: str, num_classes: int = 80, **switches: object) -> Model:
 
 def pretrained(name: str, source: str, model: Model) -> tuple[dict[str, Tensor], list[str]]:
     """Tensors and class names of Ultralytics' COCO-trained YOLO under this model."""
+    if name in models.OURS:
+        raise UserError(f"{name} has no published weights. Leave out --init, or give a file.")
     if source != "coco":
         raise UserError(f"{name} has no ImageNet weights. Use --init coco, or a weights file.")
     file = cache_folder() / f"{models.resolve(name, {})[0].removesuffix('-p2')}.pt"
