@@ -2,14 +2,9 @@
 
 from lcbhd.experiments.catalogue import EXPERIMENTS
 from lcbhd.experiments.comparison import Difference, difference
-from lcbhd.experiments.reproduction import (
-    commands,
-    overview,
-    reproduce,
-    stored_runs,
-    table,
-    tables_of,
-)
+from lcbhd.experiments.listing import overview, stored_runs
+from lcbhd.experiments.planning import tables_of
+from lcbhd.experiments.reproduction import commands, reproduce, table
 
 __all__ = [
     "EXPERIMENTS",

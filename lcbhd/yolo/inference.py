@@ -60,7 +60,8 @@ def _detect_batch(model: Any, images: list[np.ndarray], imgsz: int) -> list[Dete
             voters = in_picture(index, *_candidates(outputs, merging.LOWEST_VOTE))
             found = merging.merged(found, voters)
         found.boxes = found.boxes.clip(0, size)
-        results.append(found[(found.boxes[:, 2:] > found.boxes[:, :2]).all(1)])  # not all padding
+        inside = np.flatnonzero((found.boxes[:, 2:] > found.boxes[:, :2]).all(1))  # not all padding
+        results.append(found[inside])
     return results
 
 
