@@ -18,13 +18,13 @@ LOWEST_VOTE = 0.01  # fainter boxes are many, and would hardly count
 def merged(kept: Detections, voters: Detections) -> Detections:
     """Each kept box moves to (Σ s P)⁻¹ Σ s P z, over the voters z that overlap it, itself included.
 
-    s is a voter's score, and P the inverse of its covariance, or I if it has none. Scores and
-    covariances stay: neighbouring cells share their errors, so more votes are not more certainty.
+    s is the square of a voter's score, and P the inverse of its covariance, or I if it has none.
+    Scores and covariances stay: neighbouring cells share their errors, so votes add no certainty.
     """
     i, j = nearby(kept.boxes, kept.labels, voters.boxes, voters.labels)
     same = overlap(kept.boxes[i], voters.boxes[j]) >= SAME
     i, j = i[same], j[same]
-    votes = csr_array((voters.scores[j], (i, j)), (len(kept), len(voters)))
+    votes = csr_array((voters.scores[j] ** 2, (i, j)), (len(kept), len(voters)))
     spread = np.eye(4) if voters.covariance is None else voters.covariance
     precision = np.broadcast_to(np.linalg.inv(spread), (len(voters), 4, 4))
     pull = np.einsum("nab,nb->na", precision, centre_form(voters.boxes))

@@ -20,10 +20,10 @@ def boxes(corners, scores, labels=None, covariance=None):
 def test_by_hand():
     corners = [[0, 0, 10, 10], [2, 0, 12, 10], [1, 1, 11, 11], [6, 0, 16, 10], [3, 3, 7, 7]]
     voters = boxes(corners, [0.75, 0.25, 0.7, 0.7, 0.7], labels=[0, 0, 1, 0, 0])
-    # Another class, a neighbour and a part have no vote: the shift is 2 px × 0.25.
-    np.testing.assert_allclose(merged(voters[:1], voters).boxes, [[0.5, 0, 10.5, 10]])
-    voters.covariance = np.eye(4) * np.array([3.0, 1, 1, 1, 1])[:, None, None]
-    result = merged(voters[:1], voters)  # 0.75 / 3 against 0.25 / 1
+    # Another class, a neighbour and a part have no vote: the shift is 2 px × 1 / (9 + 1).
+    np.testing.assert_allclose(merged(voters[:1], voters).boxes, [[0.2, 0, 10.2, 10]], atol=1e-6)
+    voters.covariance = np.eye(4) * np.array([9.0, 1, 1, 1, 1])[:, None, None]
+    result = merged(voters[:1], voters)  # 0.75² / 9 against 0.25² / 1
     np.testing.assert_allclose(result.boxes, [[1, 0, 11, 10]])
     assert result.scores == [0.75] and np.array_equal(result.covariance, voters.covariance[:1])
     assert voters.boxes[0].tolist() == corners[0]
@@ -37,7 +37,7 @@ def test_the_merged_box_is_the_likeliest(seed):
 
     def surprise(box):
         gaps = (centres - box)[..., None]
-        return voters.scores @ (gaps * np.linalg.solve(voters.covariance, gaps)).sum((1, 2))
+        return voters.scores**2 @ (gaps * np.linalg.solve(voters.covariance, gaps)).sum((1, 2))
 
     expected = minimize(surprise, centres[0]).x
     np.testing.assert_allclose(

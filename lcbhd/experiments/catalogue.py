@@ -76,15 +76,11 @@ def uav_rows(larger: str) -> Rows:
     }
 
 
-def best_rows(size: str, larger: str, larger_p2: str) -> Rows:
-    """The two larger inputs bring their controls to lcbhd's FLOPs."""
+def best_rows(size: str, larger: str) -> Rows:
+    """`larger` brings plain YOLOv8 to lcbhd's FLOPs."""
     papers = (f"yolov8{size}", f"lcb-net-{size}", "hd-bsnet-yolo11n")
-    return {name: name for name in papers} | {
-        "control-p2": f"yolov8{size}-p2",
-        "control-p2-input": f"yolov8{size}-p2 {larger_p2}",
-        "control-input": f"yolov8{size} {larger}",
-        f"lcbhd-{size}": f"lcbhd-{size}",
-    }
+    controls = {"control-p2": f"yolov8{size}-p2", "control-input": f"yolov8{size} {larger}"}
+    return {name: name for name in papers} | controls | {f"lcbhd-{size}": f"lcbhd-{size}"}
 
 
 LCB_SETS = (VISDRONE, WIDERPERSON, NWPU)
@@ -96,7 +92,7 @@ ANCHORS = {
     "hd-bsnet-scale-8": "hd-bsnet-faster-rcnn anchor_scale=8",
     "hd-bsnet-scale-4": "hd-bsnet-faster-rcnn",
 }
-BEST_SMALL = best_rows("n", "imgsz=352 crop=128", "imgsz=288")
+BEST_SMALL = best_rows("n", "imgsz=352 crop=128")
 _YOLO, _TINY = "AP AP50 P R", "AP AP50 AP75 APvt APt APs"
 _SAME_ANCHORS = "Our baselines have HD-BSNet's anchors. The paper's may have had scale 8."
 
@@ -180,16 +176,16 @@ EXPERIMENTS = {
     ),
     "best": Experiment(
         "Beyond the papers: lcbhd against plain controls", "coco", "AP AP50 AP75 gflops",
-        on(best_rows("s", "imgsz=896", "imgsz=768"), NWPU, VISDRONE),
+        on(best_rows("s", "imgsz=896"), NWPU, VISDRONE),
         on(BEST_SMALL, NWPU_SMALL)
-        + on(best_rows("n", "imgsz=896 crop=128", "imgsz=704"), SAMPLE,
-             only="yolov8n control-p2-input control-input lcbhd-n"),
+        + on(best_rows("n", "imgsz=896 crop=128"), SAMPLE,
+             only="yolov8n control-p2 control-input lcbhd-n"),
         contender="lcbhd",
     ),
     "best-long": Experiment(
         "Beyond the papers: the same with the laptop recipe", "coco", "AP AP50 AP75 gflops",
         [],
-        on(best_rows("n", "imgsz=480 crop=160", "imgsz=384"), NWPU_LONG, only="control-p2-input lcbhd-n"),
+        on(best_rows("n", "imgsz=480 crop=160"), NWPU_LONG, only="control-input lcbhd-n"),
         contender="lcbhd",
     ),
 }  # fmt: skip

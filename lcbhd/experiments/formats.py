@@ -15,6 +15,7 @@ _KEY = (
     "first, ± half its 95% interval: a smaller difference is not seen."
 )
 _SMALL = "The paper's figures are for its own data, size and recipe: compare steps, not levels."
+_GFLOPS = "Our GFLOPs are for a square picture of the row's own imgsz."
 _LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
     "<": "$<$", ">": "$>$", "|": "$|$", "±": r"$\pm$", "Δ": r"$\Delta$", "–": "--",
@@ -23,7 +24,7 @@ _LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
 
 def markdown(table: Table) -> str:
     def plain(text: str) -> str:  # class names and hardware come from users' files
-        return re.sub(r"([\\`*_\[\]<>|$])", r"\\\1", printable(text))
+        return re.sub(r"([\\`*\[\]<>|$]|\b_|_\b)", r"\\\1", printable(text))
 
     blocks = [f"### {plain(title(table))}"]
     for section in table.sections:
@@ -131,11 +132,12 @@ def _caption(table: Table, section: Section) -> str:
     text += f"Protocol {table.experiment.protocol}"
     if records:
         first, scores = records[0], section.scores(records[0])
+        hardware = "; ".join(sorted({record["hardware"] for record in records}))
+        code = ", ".join(sorted({r["commit"] or r["versions"]["lcbhd"] for r in records}))
         text += (
             f", at most {scores['cap']} detections an {scores['cap_per']}, on "
             f"{first['splits'][first['split']]} {first['split']} images of {first['read_as']}, "
-            f"after {first['steps']} steps. {'; '.join(sorted({r['hardware'] for r in records}))}; code "
-            f"{', '.join(sorted({r['commit'] or r['versions']['lcbhd'] for r in records}))}"
+            f"after {first['steps']} steps. Hardware: {hardware}. Code: {code}"
         )
     if sum(other.part is part for other in table.sections) > 1:
         text += f". Labels and splits with checksum {records[0]['checksum']:08x}: copies differ"
@@ -155,4 +157,6 @@ def _verdict(section: Section) -> list[str]:
 def _footnote(table: Table) -> str:
     measured = any(section.records for section in table.sections)
     apart = table.scale == "small" and any(section.paper for section in table.sections)
-    return " ".join(filter(None, [_KEY * measured, _SMALL * apart, table.experiment.note]))
+    costs = measured and "gflops" in table.experiment.columns
+    notes = [_KEY * measured, _GFLOPS * costs, _SMALL * apart, table.experiment.note]
+    return " ".join(filter(None, notes))
