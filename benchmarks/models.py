@@ -13,10 +13,11 @@ from torch.utils.flop_counter import FlopCounterMode
 from lcbhd.yolo import build_model
 
 FAMILIES = [  # each is timed against its first member
-    [("yolov8n", {}), ("lcb-net-n", {})],
+    [("yolov8n", {}), ("lcb-net-n", {}), ("lcbhd-n", {})],
     [
         ("yolov8s", {}),
         ("lcb-net-s", {}),
+        ("lcbhd-s", {}),
         ("lcb-net-s", {"sdm": False, "cbam": False, "box_loss": "ciou"}),
         ("lcb-net-s", {"cbam": False, "box_loss": "ciou"}),
         ("lcb-net-s", {"box_loss": "ciou"}),

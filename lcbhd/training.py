@@ -151,8 +151,10 @@ def _announce(plan: dict[str, Any], device: torch.device, run: Run) -> None:
 
 
 def _require_same(plan: dict[str, Any], stored: dict[str, Any]) -> None:
-    now, then = ({**p, **p["switches"], **p["recipe"]} for p in (plan, stored))
-    changed = [key for key in then if key not in ("switches", "recipe") and now[key] != then[key]]
+    """Only what `stored` has is compared: an earlier version had fewer settings."""
+    inner = ("switches", "recipe")
+    changed = [key for key in stored if key not in inner and plan[key] != stored[key]]
+    changed += [k for part in inner for k, value in stored[part].items() if plan[part][k] != value]
     if changed:
         raise UserError(
             f"Cannot resume: the run's run.json has other values for {', '.join(changed)}. "

@@ -48,7 +48,7 @@ def resolved(model, dataset, settings):
 
 def mine(folder, row="baseline", seed=0, ap=None, **changes):
     """A user's run of a row of Table 3, made from one of ours."""
-    (section,) = experiments.table("lcb-table3", out="absent").sections
+    (section,) = experiments.table("lcb-table3", out=None).sections
     record = section.runs[row][0] | {"seed": seed, "id": section.part.jobs(row, [seed], {})[0].id}
     record["protocols"]["ultralytics"] |= {} if ap is None else {"AP": ap}
     (folder / "results").mkdir(parents=True, exist_ok=True)
@@ -149,11 +149,11 @@ def test_the_table_says_who_wins(tmp_path, lcbhd_ap, verdict):
     assert re.search(f"control, {best}: .*{verdict}", str(experiments.table("best", out=tmp_path)))
 
 
-def test_lcbhd_and_its_controls_cost_alike_and_at_most_twice_the_baseline():
+def test_lcbhd_costs_what_its_control_does_and_at_most_twice_the_baseline():
     for section in experiments.table("best").sections:
         cost = {row: section.values(row, "gflops")[0] for row in section.runs}
         assert cost["lcbhd-n"] <= 2 * cost["yolov8n"]
-        assert all(cost[row] > 0.9 * cost["lcbhd-n"] for row in cost if row.startswith("control"))
+        assert cost["control-input"] == pytest.approx(cost["lcbhd-n"], rel=0.05)
 
 
 def test_users_text_stays_text(tmp_path):

@@ -54,6 +54,14 @@ def test_pip_install_trains_and_hands_out_the_course(source, scratch, clone):
     call(lcbhd, "lab", "--copy-only", cwd=scratch)
     assert sorted(path.name for path in (scratch / "lessons").glob("*.ipynb")) == LESSONS
     call(scratch / "env/bin/jupyter-lab", "--version", cwd=scratch)
+    if source == "wheel":  # the last lesson reads the stored runs, which must have come along
+        call(lcbhd, "lab", "answers", "--copy-only", "--solutions", cwd=scratch)
+        path = f"{scratch}/env/bin{os.pathsep}{os.environ['PATH']}"
+        call(
+            scratch / "env/bin/jupyter", "execute", f"answers/{LESSONS[13]}", cwd=scratch, PATH=path
+        )
+        table = scratch / "answers/runs/reproduce/tables/best-small.md"
+        assert "measured, 3 seeds" in table.read_text(encoding="utf-8")
 
 
 @pytest.mark.skipif(not shutil.which("micromamba"), reason="needs micromamba")

@@ -37,7 +37,7 @@ every_exercise = pytest.mark.parametrize(
 
 
 def test_the_course_has_no_gaps():
-    assert [int(path.name[:2]) for path in LESSONS] == list(range(max(len(LESSONS), 13)))
+    assert [int(path.name[:2]) for path in LESSONS] == list(range(max(len(LESSONS), 14)))
 
 
 @over(LESSONS)

@@ -63,6 +63,7 @@ def test_the_switch_moves_boxes_and_nothing_else(monkeypatch):
     for merge in (False, True):
         torch.manual_seed(0)
         model = build_model("lcbhd-n", 1, merge=merge).eval()
+        model.start_small()
         card = weights.Card("lcbhd-n", {}, ["a"], [1], 64)
         found.append(Detector(model, card)(scenes(1, 96).samples[0].image()))
     plain, voted = found

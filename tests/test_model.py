@@ -44,6 +44,41 @@ def test_budgets(name, switches, millions, gflops):
     assert 16 * counter.get_total_flops() / 1e9 == pytest.approx(gflops, rel=0.01)
 
 
+@pytest.mark.parametrize("size", "ns")
+def test_lcbhd_costs_under_twice_yolov8(size):
+    flops = []
+    for name in (f"yolov8{size}", f"lcbhd-{size}"):
+        with torch.no_grad(), FlopCounterMode(display=False) as counter:
+            (model := build_model(name, 10).eval())(torch.zeros(1, 3, 64, 64))
+        flops.append(counter.get_total_flops())
+    assert 1.8 < flops[1] / flops[0] < 2 and model.stride.tolist() == [4, 8, 16]
+
+
+@pytest.mark.parametrize("switches", [{}, {"mamba": True, "levels": 1, "hdpm": True, "bsmm": True}])
+def test_lcbhd_trains_every_parameter_and_freezes_unchanged(switches):
+    model, example = build_model("lcbhd-n", 3, **switches), batch()
+    model.start_small()
+    model(example)[0].sum().backward()
+    assert all(p.grad.isfinite().all() for p in model.parameters() if p.requires_grad)
+    scans = [not isinstance(context, torch.nn.Identity) for context in model.model[-1].context]
+    assert scans == [False, False, bool(switches)]
+    before = model.eval()(example["img"])[0]
+    model.freeze(["a", "b", "c"])
+    torch.testing.assert_close(model(example["img"])[0], before, rtol=1e-4, atol=1e-3)
+
+
+def test_bdl_beside_ciou_learns_the_error_and_leaves_the_box_to_ciou():
+    heads, example = [], batch()
+    for box_loss in ("ciou", "ciou+bdl"):
+        torch.manual_seed(0)
+        model = build_model("yolov8n", 3, box_loss=box_loss)
+        model(example)[0].sum().backward()
+        heads.append(model.model[-1])
+    for plain, beside in zip(*(head.cv2 for head in heads), strict=True):
+        torch.testing.assert_close(beside[-1].bias.grad, plain[-1].bias.grad, rtol=1e-3, atol=1e-4)
+    assert any(layer.bias.grad.any() for layer in heads[1].spread)
+
+
 def test_the_baseline_is_ultralytics_own():
     models = []
     for build in (

@@ -63,6 +63,17 @@ def test_cbam_equals_woo_et_al():
     assert sum(p.numel() for c in (128, 256, 512) for p in CBAM(c).parameters()) == 43_302
 
 
+def test_windows_train_the_whole_pictures_position_code():
+    block, seen = SLMamba(8), []
+    block.extent = 5
+    block.position.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][..., 8:]))
+    block.embed(torch.zeros(300, 8, 2, 3)), block.eval().embed(torch.zeros(1, 8, 2, 3))
+    whole = position_encoding(5, 5).view(5, 5, 64)
+    windows = [whole[y : y + 2, x : x + 3].flatten(0, 1) for y in range(4) for x in range(3)]
+    assert torch.equal(seen[0].unique(dim=0), torch.stack(windows).unique(dim=0))
+    assert torch.equal(seen[1][0], windows[0])
+
+
 def test_stored_position_codes_cannot_be_spoilt():
     block, x = SLMamba(8), torch.randn(1, 8, 13, 1)
     with torch.inference_mode():

@@ -15,9 +15,10 @@ import lcbhd
 from lcbhd import UserError, recipes, weights
 from lcbhd.data import Sample
 from lcbhd.journal import Journal
+from lcbhd.training import _plan
 from lcbhd.yolo import build_model
 from lcbhd.yolo.dataset import TrainingSet
-from lcbhd.yolo.optimiser import AdamWithMuon
+from lcbhd.yolo.optimiser import AdamWithMuon, orthogonalise
 from lcbhd.yolo.trainer import Trainer
 
 
@@ -223,3 +224,27 @@ def test_resume_refuses_other_labels_and_a_damaged_checkpoint(run, yolo_folder, 
     (tmp_path / "checkpoint.pt").write_bytes(b"PK\x03\x04")
     with pytest.raises(UserError, match="checkpoint.pt is damaged"):
         lcbhd.train("lcb-net-n", yolo_folder, tmp_path, resume=True)
+
+
+@pytest.mark.parametrize("rank", [1, 5, 128])
+def test_muons_rounds_are_accurate_on_gradients_of_low_rank(rank):
+    gradient = torch.randn(128, rank) * torch.logspace(0, -4, rank) @ torch.randn(rank, 576)
+    u, s, vh = torch.linalg.svd(gradient.double() / gradient.norm(), full_matrices=False)
+    for _ in range(5):
+        s = 3.4445 * s - 4.775 * s**3 + 2.0315 * s**5
+    assert (orthogonalise(gradient) - u * s @ vh).norm() < 0.01 * s.norm()
+
+
+def test_a_run_from_before_a_setting_existed_resumes_but_not_on_other_splits(run, yolo_folder):
+    stored, dataset = run.plan, lcbhd.data.load(yolo_folder)
+    del stored["recipe"]["splits"], stored["recipe"]["threads"], stored["switches"]["merge"]
+    assert _plan("lcb-net-n", dataset, None, None, {}, stored)[0] == run.plan
+    dataset.splits["train"].append(dataset.splits["val"].pop())
+    for plan in (stored, run.plan):
+        with pytest.raises(UserError, match="other values for splits"):
+            _plan("lcb-net-n", dataset, None, None, {}, plan)
+
+
+def test_lcbhd_has_no_published_weights(tmp_path):
+    with pytest.raises(UserError, match="no published weights"):
+        lcbhd.train("lcbhd-n", lcbhd.data.scenes(5, 64), tmp_path, init="coco")

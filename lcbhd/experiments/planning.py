@@ -39,9 +39,10 @@ def runs_of(
                 yield Wanted(job, {"experiment": name, "row": row, "scale": scale}, part.minutes)
 
 
-def known(out: str | Path, fresh: bool) -> dict[str, Record]:
+def known(out: str | Path | None, fresh: bool) -> dict[str, Record]:
     """Where a user has repeated one of our runs, theirs counts."""
-    return ({} if fresh else store.ours()) | store.read(Path(out).expanduser() / "results")
+    theirs = {} if out is None else store.read(Path(out).expanduser() / "results")
+    return ({} if fresh else store.ours()) | theirs
 
 
 def missing_runs(

@@ -29,11 +29,11 @@ START_SECONDS = 20  # of a run, for imports and scoring
 def table(
     experiment: str,
     scale: str = "small",
-    out: str | Path = OUT,
+    out: str | Path | None = OUT,
     fresh: bool = False,
     changes: Changes = None,
 ) -> tables.Table:
-    """From the runs that ship with the package and yours in `out`. It trains and writes nothing."""
+    """From the runs that ship with lcbhd and, unless `out` is None, yours. It only reads."""
     name, records = checked(experiment, scale), known(out, fresh)
     return tables.build(name, scale, EXPERIMENTS[name], records, as_text(changes))
 
