@@ -64,6 +64,7 @@ def test_the_switch_moves_boxes_and_nothing_else(monkeypatch):
         torch.manual_seed(0)
         model = build_model("lcbhd-n", 1, merge=merge).eval()
         model.start_small()
+        model.model[-1].cv2[0][-1].bias.data /= 2  # wide enough for neighbours to overlap
         card = weights.Card("lcbhd-n", {}, ["a"], [1], 64)
         found.append(Detector(model, card)(scenes(1, 96).samples[0].image()))
     plain, voted = found

@@ -48,8 +48,9 @@ def test_budgets(name, switches, millions, gflops):
 def test_lcbhd_costs_under_twice_yolov8(size):
     flops = []
     for name in (f"yolov8{size}", f"lcbhd-{size}"):
+        model = build_model(name, 10).eval()
         with torch.no_grad(), FlopCounterMode(display=False) as counter:
-            (model := build_model(name, 10).eval())(torch.zeros(1, 3, 64, 64))
+            model(torch.zeros(1, 3, 64, 64))
         flops.append(counter.get_total_flops())
     assert 1.8 < flops[1] / flops[0] < 2 and model.stride.tolist() == [4, 8, 16]
 
