@@ -43,7 +43,7 @@ def _by_row(section: Section, ours: Any, theirs: Any = None) -> None:
         else:
             _say(ours, place, NOT_MEASURED)
     if first := section.values(rows[0]):
-        ours.axvline(fmean(first), color="0.7", linestyle=":")
+        ours.axvline(fmean(first), color="0.7", linestyle=":", zorder=1)
     ours.set(yticks=range(len(rows)), yticklabels=rows, ylim=(len(rows) - 0.5, -0.5), xlabel=label)
     ours.set_title(f"Measured on {section.part.dataset}: seeds and their mean")
     if not section.records:
@@ -53,7 +53,7 @@ def _by_row(section: Section, ours: Any, theirs: Any = None) -> None:
         return theirs and theirs.set_axis_off()
     theirs.plot([*quoted.values()], [*quoted], "D", color=PAPER)
     if 0 in quoted:
-        theirs.axvline(quoted[0], color="0.7", linestyle=":")
+        theirs.axvline(quoted[0], color="0.7", linestyle=":", zorder=1)
     theirs.set(title=f"The paper's, on {paper_dataset(section)}", xlabel=label.partition(",")[0])
     if section.records:  # one point is as wide in both panels, so that steps can be compared
         width = max(np.ptp(ax.get_xlim()) for ax in (ours, theirs))

@@ -9,7 +9,7 @@ from lcbhd.experiments.planning import OUT, known, runs_of, tables_of
 from lcbhd.experiments.store import Record
 
 
-def overview(out: str | Path = OUT, fresh: bool = False) -> str:
+def overview(out: str | Path | None = OUT, fresh: bool = False) -> str:
     """Every experiment, and how many of its runs are stored."""
     records, lines = known(out, fresh), [f"{'Experiment':20}{'small':>7}{'full':>7}"]
     for name, experiment in EXPERIMENTS.items():
