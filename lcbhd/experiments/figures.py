@@ -27,6 +27,7 @@ def draw(table: Table) -> Figure:
             ax.spines[["top", "right"]].set_visible(False)
             ax.grid(axis="y", color="0.92")
             ax.set_axisbelow(True)
+            ax.locator_params(axis="x", nbins=5)
             ax.title.set_fontsize(10)
     figure.suptitle(title(table), fontsize=11)
     return figure
@@ -45,9 +46,8 @@ def _by_row(section: Section, ours: Any, theirs: Any = None) -> None:
     if first := section.values(rows[0]):
         ours.axvline(fmean(first), color="0.7", linestyle=":", zorder=1)
     ours.set(yticks=range(len(rows)), yticklabels=rows, ylim=(len(rows) - 0.5, -0.5), xlabel=label)
-    ours.set_title(f"Measured on {section.part.dataset}: seeds and their mean")
-    if not section.records:
-        ours.set_xticks([])
+    ours.set_title(f"Measured on {section.part.dataset}: seeds and mean")
+    ours.tick_params(bottom=bool(section.records), labelbottom=bool(section.records))
     quoted = {rows.index(row): section.paper[row][lead] for row in rows if row in section.paper}
     if not quoted:
         return theirs and theirs.set_axis_off()
@@ -71,7 +71,7 @@ def _by_class(section: Section, *axes: Any) -> None:
             seeds = {place: values for place, values in seeds.items() if values}
             ax.hlines([*seeds], [*map(min, seeds.values())], [*map(max, seeds.values())], colour)
             ax.plot([*map(fmean, seeds.values())], [*seeds], mark, color=colour, ms=4, label=row)
-        ax.set(xlabel=f"{key} (%), {section.experiment.protocol} protocol", xlim=(-2, 100))
+        ax.set_xlabel(f"{key} (%), {section.experiment.protocol} protocol")
         ax.set_title(f"Measured on {section.part.dataset}: mean and range")
     axes[0].set_yticks(range(len(names)), names, parse_math=False)
     axes[0].set_ylim(len(names) - 0.5, -0.5)
