@@ -44,11 +44,13 @@ class Switches(BlockSwitches):
     levels: int = 4  # how many levels have these two, counted from the coarsest
     box_loss: str = "ciou"  # `ciou+bdl` adds BDL beside CIoU
     merge: bool = False  # average the boxes that overlap, where NMS keeps only the best
+    centred: bool = False  # the network sees grey as 0, which is what its convolutions pad with
+    iou_power: float = 6.0  # the assigner ranks and weighs an object's cells by IoU to this power
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_choice("box_loss", self.box_loss, ["bdl", "ciou+bdl", *OVERLAP_LOSSES])
-        require_range(self, layers=(1, 16), levels=(1, 4))
+        require_range(self, layers=(1, 16), levels=(1, 4), iou_power=(0.5, 10))
 
 
 @dataclass(frozen=True)
@@ -69,12 +71,13 @@ class RCNNSwitches(BlockSwitches):
 
 
 _LCB_NET = Switches(mamba=True, cbam=True, box_loss="bdl")
+_LCBHD = Switches(box_loss="ciou+bdl", merge=True, centred=True, iou_power=2.0)
 OURS = ("lcbhd-n", "lcbhd-s")  # networks of their own, with strides 4 to 16
 _RCNNS = ("faster-rcnn", "cascade-rcnn", "detectors")
 
 # name: (the framework's network that it is built on, its switches)
 MODELS: dict[str, tuple[str, Any]] = {
-    **{name: (name, Switches(box_loss="ciou+bdl", merge=True)) for name in OURS},
+    **{name: (name, _LCBHD) for name in OURS},
     "lcb-net-n": ("yolov8n", _LCB_NET),
     "lcb-net-s": ("yolov8s", _LCB_NET),
     **{

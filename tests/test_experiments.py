@@ -145,7 +145,8 @@ def test_the_table_says_who_wins(tmp_path, lcbhd_ap, verdict):
     for record in section.runs["lcbhd-n"]:
         record["protocols"]["coco"]["AP"] = lcbhd_ap + record["seed"]
         (tmp_path / f"results/{record['id']}.json").write_text(json.dumps(record))
-    best = max(("control-p2", "control-input"), key=lambda row: np.mean(section.values(row)))
+    controls = ("control-p2", "control-input", "control-tuned")
+    best = max(controls, key=lambda row: np.mean(section.values(row)))
     assert re.search(f"control, {best}: .*{verdict}", str(experiments.table("best", out=tmp_path)))
 
 

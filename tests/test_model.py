@@ -68,6 +68,28 @@ def test_lcbhd_trains_every_parameter_and_freezes_unchanged(switches):
     torch.testing.assert_close(model(example["img"])[0], before, rtol=1e-4, atol=1e-3)
 
 
+def test_a_centred_network_sees_grey_as_its_padding():
+    seen, grey = [], torch.full((1, 3, 64, 64), 114 / 255)
+    for centred in (True, False):
+        model = build_model("yolov8n", 3, centred=centred).eval()
+        model.model[0].conv.register_forward_hook(lambda _, __, out: seen.append(out))
+        model(grey)
+    assert seen[0].abs().max() < 1e-6 and not torch.allclose(seen[1][..., 0, 0], seen[1][..., 9, 9])
+
+
+def test_a_lower_iou_power_teaches_the_worse_cells_more():
+    """Two cells of one object, with IoU 1 and 1/4. CIoU adds nothing to concentric squares."""
+    truth, cells = torch.tensor([[[0.0, 0, 40, 40]]]), torch.tensor([[20.0, 20]]).repeat(10, 1)
+    cells[2:] = 99
+    boxes = torch.tensor([[10.0, 10, 30, 30]]).repeat(1, 10, 1)
+    boxes[0, 0] = truth
+    for name, power in (("yolov8n", 6), ("lcbhd-n", 2)):
+        assign = build_model(name, 1).init_criterion().assigner
+        one = torch.ones(1, 1, 1)
+        weights = assign(torch.ones(1, 10, 1), boxes, cells, 0 * one, truth, one)[2]
+        assert weights[0, :3, 0].tolist() == pytest.approx([1, 0.25**power, 0], rel=1e-3)
+
+
 def test_bdl_beside_ciou_learns_the_error_and_leaves_the_box_to_ciou():
     heads, example = [], batch()
     for box_loss in ("ciou", "ciou+bdl"):

@@ -22,7 +22,7 @@ _SHORT = "recipe=short threads=1"
 NWPU_SMALL = Part("nwpu-vhr-10", _SHORT, 3)
 NWPU_LONG = Part("nwpu-vhr-10", "recipe=laptop threads=1", 35, seeds=(0,))
 SIRST = Part("sirst", f"{_SHORT} imgsz=320 batch=8 epochs=5 tune_every=0", 2)
-SAMPLE = Part("visdrone-sample", f"{_SHORT} imgsz=640 tune_every=0", 4, seeds=(0,))
+SAMPLE = Part("visdrone-sample", f"{_SHORT} imgsz=640 tune_every=0", 4)
 _SMALL_RCNN = "depth=18 width=64 lr0=0.001 threads=1 tune_every=0"
 SCENES = Part("scenes", f"recipe=scenes {_SMALL_RCNN} epochs=3 steps=40", 1.5)
 SAMPLE_RCNN = Part("visdrone-sample", f"recipe=laptop {_SMALL_RCNN} imgsz=640", 15)
@@ -77,9 +77,13 @@ def uav_rows(larger: str) -> Rows:
 
 
 def best_rows(size: str, larger: str) -> Rows:
-    """`larger` brings plain YOLOv8 to lcbhd's FLOPs."""
+    """`larger` brings YOLOv8 to lcbhd's FLOPs. The tuned control has lcbhd's free switches too."""
     papers = (f"yolov8{size}", f"lcb-net-{size}", "hd-bsnet-yolo11n")
-    controls = {"control-p2": f"yolov8{size}-p2", "control-input": f"yolov8{size} {larger}"}
+    controls = {
+        "control-p2": f"yolov8{size}-p2",
+        "control-input": f"yolov8{size} {larger}",
+        "control-tuned": f"yolov8{size} {larger} centred=on iou_power=2",
+    }
     return {name: name for name in papers} | controls | {f"lcbhd-{size}": f"lcbhd-{size}"}
 
 
@@ -179,13 +183,14 @@ EXPERIMENTS = {
         on(best_rows("s", "imgsz=896"), NWPU, VISDRONE),
         on(BEST_SMALL, NWPU_SMALL)
         + on(best_rows("n", "imgsz=896 crop=128"), SAMPLE,
-             only="yolov8n control-p2 control-input lcbhd-n"),
+             only="yolov8n control-p2 control-input control-tuned lcbhd-n"),
         contender="lcbhd",
     ),
     "best-long": Experiment(
         "Beyond the papers: the same with the laptop recipe", "coco", "AP AP50 AP75 gflops",
         [],
-        on(best_rows("n", "imgsz=480 crop=160"), NWPU_LONG, only="control-input lcbhd-n"),
+        on(best_rows("n", "imgsz=480 crop=160"), NWPU_LONG,
+           only="control-input control-tuned lcbhd-n"),
         contender="lcbhd",
     ),
 }  # fmt: skip

@@ -23,22 +23,30 @@ def graph(base: str) -> dict[str, Any]:
 
 
 def _finer(network: dict[str, Any]) -> dict[str, Any]:
-    """YOLOv8 with a stride-4 level in place of its stride-32 one, and half as wide again.
+    """YOLOv8 with a stride-4 level in place of its stride-32 one, and wider and deeper below that.
 
     Small objects have little use for the coarsest level, which holds most of YOLOv8's weights.
+    Size n has at most 128 channels, so Muon trains all its layers.
     """
+
+    def stage(width: int, depth: int) -> list[list[Any]]:
+        return [[-1, 1, "Conv", [width, 3, 2]], [-1, depth, "C2f", [width, True]]]
 
     def join(step: list[Any], source: int, width: int) -> list[list[Any]]:
         return [[-1, 1, *step], [[-1, source], 1, "Concat", [1]], [-1, 3, "C2f", [width]]]
 
     up = ["nn.Upsample", [None, 2, "nearest"]]
-    network["scales"][network["scale"]][1] *= 1.5
-    network["backbone"][7:] = [[-1, 1, "SPPF", [512, 5]]]
+    network["backbone"][1:] = [
+        *stage(192, 3),  # ends at layer 2
+        *stage(384, 9),  # 4
+        *stage(512, 9),
+        [-1, 1, "SPPF", [512, 5]],  # 7
+    ]
     network["head"] = [
-        *join(up, 4, 256),
-        *join(up, 2, 128),  # ends at layer 13: P2
-        *join(["Conv", [128, 3, 2]], 10, 256),  # 16: P3
-        *join(["Conv", [256, 3, 2]], 7, 512),  # 19: P4
+        *join(up, 4, 384),  # 10
+        *join(up, 2, 256),  # 13: P2
+        *join(["Conv", [256, 3, 2]], 10, 384),  # 16: P3
+        *join(["Conv", [384, 3, 2]], 7, 512),  # 19: P4
         [[13, 16, 19], 1, "Detect", ["nc"]],
     ]
     return network

@@ -1,4 +1,4 @@
-"""YOLOv8's loss with another box term. Assignment, class loss and DFL stay as they are."""
+"""YOLOv8's loss with another box term. The class loss and DFL stay as they are."""
 
 from copy import copy
 from functools import partial
@@ -17,6 +17,7 @@ class DetectionLoss(v8DetectionLoss):
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         self.box_loss = model.switches.box_loss
+        self.assigner.beta = model.switches.iou_power
 
     def loss(self, preds: dict[str, Any], batch: dict[str, Any]) -> tuple[Tensor, dict[str, Any]]:
         """In float32. In bfloat16, a box past x = 512 could only lie on every fourth pixel."""

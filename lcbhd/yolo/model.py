@@ -10,6 +10,7 @@ from ultralytics.utils.downloads import safe_download
 from ultralytics.utils.torch_utils import initialize_weights
 
 from lcbhd import models, recipes
+from lcbhd.data.images import GREY
 from lcbhd.errors import UserError
 from lcbhd.files import cache_folder
 from lcbhd.nn import fold_norms
@@ -22,14 +23,16 @@ _RELEASE = "https://github.com/ultralytics/assets/releases/download/v8.4.0"
 
 class Model(DetectionModel):
     def __init__(self, base: str, num_classes: int, switches: models.Switches) -> None:
+        self.switches = switches  # first: the parent runs the network, to find its strides
         super().__init__(graph(base), nc=num_classes, verbose=False)
         self.model[-1] = (SharedHead if base in models.OURS else Head)(self.model[-1], switches)
         initialize_weights(self)
-        self.switches = switches
         self.args = get_cfg(overrides={"box": recipes.choose("paper", switches.box_loss).box})
 
     def _predict_once(self, image: Tensor, *options: Any) -> Any:
         head = self.model[-1]
+        if self.switches.centred:
+            image = (image - GREY / 255) * 4  # a photograph's spread is then about 1
         if getattr(head, "refine", None) is None:  # the stock head, while the parent finds strides
             return super()._predict_once(image, *options)
         return head(head.refine(image, self.pyramid(image)))
