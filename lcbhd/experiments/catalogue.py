@@ -48,6 +48,11 @@ def loss_rows(size: str) -> Rows:
     return {"ciou": f"yolov8{size}", **others}
 
 
+def bdl_rows(size: str) -> Rows:
+    net = f"lcb-net-{size}"
+    return {"ciou": f"{net} box_loss=ciou", "bdl": net, "ciou-bdl": f"{net} box_loss=ciou+bdl"}
+
+
 def rcnn_rows(*detectors: str) -> Rows:
     rows = {}
     for name in detectors or ("faster-rcnn", "cascade-rcnn", "detectors"):
@@ -177,6 +182,11 @@ EXPERIMENTS = {
         on(UAV, DUT, only="baseline control-input hd-bsnet")
         + on(LCB_CONTROLS, VISDRONE, only="baseline control-input lcb-net"),
         on(UAV_SMALL, SIRST, only="baseline control-input hd-bsnet"),
+    ),
+    "control-bdl": Experiment(
+        "Control: in LCB-Net, BDL in place of CIoU or beside it", "ultralytics", "AP AP50",
+        on(bdl_rows("s"), NWPU),
+        on(bdl_rows("n"), NWPU_SMALL),
     ),
     "best": Experiment(
         "Beyond the papers: lcbhd against plain controls", "coco", "AP AP50 AP75 gflops",
