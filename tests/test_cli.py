@@ -76,7 +76,7 @@ class Trap:
 @pytest.mark.parametrize(
     "line, message",
     [
-        ("train yolov9 --data scenes", "Choose from: lcb-net-n, lcb-net-s"),
+        ("train yolov9 --data scenes", "Choose from: lcbhd-n, lcbhd-s, lcb-net-n"),
         ("train yolov8n --data nowhere", "nowhere does not exist"),
         ("train yolov8n --data empty", "Pascal VOC or DUT Anti-UAV"),
         ("train yolov8n --data {data} --set sdn=off", "Unknown setting 'sdn'. Choose from: "),
@@ -86,7 +86,7 @@ class Trap:
         ("train yolov8n --data {data} --imgsz 100", "multiples of 32"),
         ("train yolov8n --data {data} --set crop=64", "crop must be from 96"),
         ("train yolov8n --data {data} --device tpu", "Choose from: cpu"),
-        ("train yolov8n --data {data} --recipe fast", "paper, laptop, scenes"),
+        ("train yolov8n --data {data} --recipe fast", "paper, laptop, short, scenes"),
         ("train yolov8n --data {data} --resume", "no run of yolov8n-toy"),
         ("train yolov8n --data {data} --init model.pt", "model.pt is a pickle"),
         ("train yolov8s --data {data} --init {weights}", "another size"),

@@ -105,7 +105,7 @@ def test_difference_is_welchs(seed):
 
 
 def test_one_seed_shows_nothing():
-    assert str(gap := difference([30.0], [10.0, 11.0])) == "+20.0" and not gap.seen
+    assert str(gap := difference([30.0], [10.0, 11.0])) == "+19.5" and not gap.seen
     assert str(difference([2.0, 2.0], [1.0, 1.0])) == "+1.0 ± 0.0"
 
 
@@ -210,10 +210,10 @@ def test_listing(cli, tmp_path):
 
 def test_dry_run_prints_only_what_is_missing(cli, tmp_path):
     assert cli("lcb-table3 --dry-run")[:2] == (0, "")
-    text = cli("lcb-table3 --dry-run --rows Baseline,lcb-net --seeds 2, 5 5 --data-root 'a b;'")[1]
+    text = cli("lcb-table3 --dry-run --rows Baseline,lcb-net --seeds 2, 9 9 --data-root 'a b;'")[1]
     words = [shlex.split(line) for line in text.splitlines()]
     assert [line[:7] for line in words] == [
-        ["lcbhd", "train", model, "--data", "a b;/nwpu-vhr-10", "--seed", "5"]
+        ["lcbhd", "train", model, "--data", "a b;/nwpu-vhr-10", "--seed", "9"]
         for model in ("yolov8n", "lcb-net-n")
     ]
     assert len(cli("lcb-table3 --dry-run --fresh")[1].splitlines()) == 15

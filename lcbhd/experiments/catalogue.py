@@ -22,7 +22,7 @@ _SHORT = "recipe=short threads=1"
 NWPU_SMALL = Part("nwpu-vhr-10", _SHORT, 3)
 NWPU_LONG = Part("nwpu-vhr-10", "recipe=laptop threads=1", 35, seeds=(0,))
 SIRST = Part("sirst", f"{_SHORT} imgsz=320 batch=8 epochs=5 tune_every=0", 2)
-SAMPLE = Part("visdrone-sample", f"{_SHORT} imgsz=640 tune_every=0", 4)
+SAMPLE = Part("visdrone-sample", f"{_SHORT} imgsz=640 tune_every=0", 3)
 _SMALL_RCNN = "depth=18 width=64 lr0=0.001 threads=1 tune_every=0"
 SCENES = Part("scenes", f"recipe=scenes {_SMALL_RCNN} epochs=3 steps=40", 1.5)
 SAMPLE_RCNN = Part("visdrone-sample", f"recipe=laptop {_SMALL_RCNN} imgsz=640", 15)
