@@ -1,6 +1,7 @@
 """The command line: parse, call the function that a notebook would call, print."""
 
 import argparse
+import io
 import json
 import sys
 from collections.abc import Sequence
@@ -215,6 +216,8 @@ def _doctor() -> int:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(_parser().parse_args(arguments))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows pipe has no Δ, nor every class's name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return options.pop("function")(**options) or 0
     except (UserError, OSError) as error:

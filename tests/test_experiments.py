@@ -157,6 +157,13 @@ def test_lcbhd_costs_what_its_control_does_and_at_most_twice_the_baseline():
         assert cost["control-input"] == pytest.approx(cost["lcbhd-n"], rel=0.05)
 
 
+def test_a_table_prints_through_a_windows_pipe(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    line = [sys.executable, "-m", "lcbhd", "reproduce", "lcb-table3"]
+    text = subprocess.run(line, capture_output=True, check=True).stdout.decode("cp1252")
+    assert "measured, 3 seeds" in text and " ± " in text
+
+
 def test_users_text_stays_text(tmp_path):
     file = mine(tmp_path, hardware="<b>|\\input{x}\x1b")
     record = json.loads(file.read_text())

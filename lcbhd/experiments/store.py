@@ -32,7 +32,7 @@ def read(folder: Path) -> dict[str, Record]:
             raise UserError(f"{file} has format {version}; this lcbhd reads {FORMAT}. Upgrade it.")
         wrong = [k for k in _FIELDS if not version or not isinstance(record.get(k), _FIELDS[k])]
         if wrong:
-            raise UserError(f"{file} is no stored run: its {wrong[0]} is missing. Move it away.")
+            raise UserError(f"{file} is no stored run: its {wrong[0]} is missing or mistyped.")
         records[record["id"]] = record
     return records
 
