@@ -26,7 +26,7 @@ def _finer(network: dict[str, Any]) -> dict[str, Any]:
     """YOLOv8 with a stride-4 level in place of its stride-32 one, and wider and deeper below that.
 
     Small objects have little use for the coarsest level, which holds most of YOLOv8's weights.
-    Size n has at most 128 channels, so Muon trains all its layers.
+    Size n has at most 128 channels, so none of its layers is too wide for Muon.
     """
 
     def stage(width: int, depth: int) -> list[list[Any]]:

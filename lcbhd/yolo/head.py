@@ -52,7 +52,7 @@ class SharedHead(Head):
     def __init__(self, stock: Detect, switches: models.Switches) -> None:
         super().__init__(stock, switches)
         channels = [branch[0].conv.in_channels for branch in stock.cv2]
-        width = max(channels[1] // 2, 4 * self.reg_max)
+        width = max(channels[1] // 2, 4 * self.reg_max)  # keeps size s within its FLOPs budget
         self.entries = nn.ModuleList(Conv(own, width, 3) for own in channels)
         self.shared = nn.Conv2d(width, width, 3, padding=1, bias=False)
         self.exits = nn.ModuleList(
