@@ -7,8 +7,8 @@ from pathlib import Path
 
 import torch
 
-from lcbhd import machine
 from lcbhd.files import write_json
+from lcbhd.runtime import machine
 
 
 def parse(description):

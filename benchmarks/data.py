@@ -1,4 +1,4 @@
-"""CPU time to read each format's labels, with every picture's header; memory for a large picture.
+"""CPU time to read each format's labels, with every image's header; memory for a large image.
 
 Each format is as crowded as its benchmark; YOLO is as crowded as VisDrone.
 """

@@ -18,7 +18,7 @@ import numpy as np
 from PIL import Image
 
 import lcbhd
-from lcbhd import results
+from lcbhd.detections import results
 
 
 def generated(images=200, objects=70, strays=150):
@@ -129,7 +129,7 @@ if __name__ == "__main__":
     sub = commands.add_parser("slicing")
     sub.set_defaults(function=slicing)
     sub.add_argument("weights")
-    sub.add_argument("--picture", help="to tile; by default a generated scene")
+    sub.add_argument("--image", help="to tile; by default a generated scene")
     sub.add_argument("--side", type=int, default=640)
     sub.add_argument("--megapixels", type=float, nargs="+", default=[10, 100])
     options = vars(parser.parse_args())

@@ -13,11 +13,11 @@ _HOMES = {
     "selective_scan": "ssm",
     "bdl_loss": "losses",
     "train": "training",
-    "predict": "prediction",
+    "predict": "inference.prediction",
     "evaluate": "evaluation",
     "reproduce": "experiments",
-    "Detector": "detector",
-    "UserError": "errors",
+    "Detector": "inference.detector",
+    "UserError": "runtime.errors",
 }
 __all__ = list(_HOMES)
 

@@ -1,4 +1,4 @@
-"""Boxes on pictures."""
+"""Boxes on images."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -13,7 +13,7 @@ COLOURS = [
     *("#56B4E9", "#E69F00", "#CC79A7", "#009E73", "#F0E442", "#D55E00", "#0072B2"),
     *("#BBBBBB", "#99DDFF", "#BBCC33"),
 ]
-MIN_WIDTH = 640  # smaller pictures are enlarged, so that labels leave their objects visible
+MIN_WIDTH = 640  # smaller images are enlarged, so that labels leave their objects visible
 TINT = 60  # a region's opacity, of 255; the 50% region lies in the 90% one, so gets it twice
 SMALL = 64  # a box with a shorter side than this is kept clear of halos and labels
 CELL = 4  # pixels a side, in the map of where a label would hide something
@@ -31,8 +31,8 @@ def annotate(image: np.ndarray, found: Detections, classes: Sequence[str]) -> Im
     """
     zoom = max(MIN_WIDTH // max(image.shape[:2]), 1)
     image = image.repeat(zoom, 0).repeat(zoom, 1) if zoom > 1 else image
-    picture = Image.fromarray(image)
-    pen, boxes = ImageDraw.Draw(picture, "RGBA"), found.boxes * zoom
+    canvas = Image.fromarray(image)
+    pen, boxes = ImageDraw.Draw(canvas, "RGBA"), found.boxes * zoom
     sides = (boxes[:, 2:] - boxes[:, :2]).min(1)
     if found.covariance is not None:
         variances = np.einsum("ij,njk,ik->ni", TO_CORNERS, found.covariance, TO_CORNERS)
@@ -41,8 +41,8 @@ def annotate(image: np.ndarray, found: Detections, classes: Sequence[str]) -> Im
             for widths in reach:
                 _frame(pen, box, widths, (*ImageColor.getrgb(class_colour(label)), TINT))
         for x0, y0, x1, y1 in boxes[sides < SMALL].round().clip(0).astype(int).tolist():
-            picture.paste(Image.fromarray(image[y0:y1, x0:x1]), (x0, y0))  # under no one's halo
-    busy = np.zeros((picture.height // CELL + 1, picture.width // CELL + 1), bool)
+            canvas.paste(Image.fromarray(image[y0:y1, x0:x1]), (x0, y0))  # under no one's halo
+    busy = np.zeros((canvas.height // CELL + 1, canvas.width // CELL + 1), bool)
     for box, side, label in reversed(list(zip(boxes, sides, found.labels, strict=True))):
         width = 1 + int(side > 24) + int(side / 200)
         pen.rectangle(box.round().tolist(), outline=class_colour(label), width=width)  # best on top
@@ -51,14 +51,14 @@ def annotate(image: np.ndarray, found: Detections, classes: Sequence[str]) -> Im
     for box, side, score, label in zip(boxes, sides, found.scores, found.labels, strict=True):
         size, text = int(np.clip(side / 10, 13, 44)), f"{classes[label]} {score:.2f}"
         length = _font(size).getlength(text)
-        left, top = max(min(box[0], picture.width - length), 0), max(box[1] - size - CELL, 0)
+        left, top = max(min(box[0], canvas.width - length), 0), max(box[1] - size - CELL, 0)
         place = _cells(np.array([left, top, left + length, top + size - 1]))
         if label not in named or not busy[place].any():
             colour, font = class_colour(label), _font(size)
             pen.text((left, top), text, colour, font, stroke_width=1, stroke_fill="black")
             busy[place] = True
             named.add(label)
-    return picture
+    return canvas
 
 
 def _frame(pen: ImageDraw.ImageDraw, box: np.ndarray, widths: np.ndarray, colour: tuple) -> None:

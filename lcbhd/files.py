@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from lcbhd.errors import UserError
+from lcbhd.runtime.errors import UserError
 
 RUNS = Path("runs")
 

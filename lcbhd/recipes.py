@@ -3,23 +3,23 @@
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from lcbhd.errors import UserError, require_choice
-from lcbhd.settings import require_range, updated
+from lcbhd.runtime.errors import UserError, require_choice
+from lcbhd.runtime.settings import require_range, updated
 
 STRIDE = 32  # a backbone halves its input five times
 _MANY = 1_000_000
 
 
 @dataclass(frozen=True)
-class Basics:
+class TrainingConfig:
     """What both frameworks' recipes hold."""
 
     epochs: int = 200
     batch: int = 16  # over all processes
-    imgsz: int = 640  # pictures are resized to this long side
+    imgsz: int = 640  # images are resized to this long side
     seed: int = 0
-    crop: int = 0  # train on windows this wide around objects; 0 for whole pictures
-    steps: int = 0  # batches in an epoch of windows; 0 for one window a picture
+    crop: int = 0  # train on windows this wide around objects; 0 for whole images
+    steps: int = 0  # batches in an epoch of windows; 0 for one window an image
     fliplr: float = 0.5
     flipud: float = 0.0
     transpose: float = 0.0  # the chance of swapping x and y
@@ -27,7 +27,7 @@ class Basics:
     momentum: float = 0.937
     weight_decay: float = 0.0005
     bf16: bool = False  # mixed precision, on a GPU
-    tune_every: int = 10  # epochs between scores on the tuning split; 0 for never
+    tune_every: int = 10  # epochs between scores on the validation set; 0 for never
     workers: int = 8
     threads: int = 0  # on the CPU; 0 for all. Their number changes the rounding, and so the run
     splits: str = "own"  # or test, trainval or seen: see `Dataset.with_splits`
@@ -39,7 +39,7 @@ class Basics:
         require_range(self, seed=(0, 2**31), momentum=(0, 0.9999), threads=(0, 1024))
         if self.crop:
             # A window two cells wide at the coarsest level is all border. The inner cells of a
-            # whole picture are then new to the network, and fire at random.
+            # whole image are then new to the network, and fire at random.
             require_range(self, crop=(min(3 * STRIDE, self.imgsz), 4096))
         if self.imgsz % STRIDE or self.crop % STRIDE:
             raise UserError(f"imgsz and crop must be multiples of {STRIDE}, such as 256 or 640.")
@@ -49,7 +49,7 @@ class Basics:
 
 
 @dataclass(frozen=True)
-class Recipe(Basics):
+class Recipe(TrainingConfig):
     """For YOLOs. The defaults are LCB-Net's §4.2, and Ultralytics' own where the paper is silent.
 
     All use warm-up, cosine decay and an average of the weights.
@@ -60,7 +60,7 @@ class Recipe(Basics):
     # The rest go to Ultralytics under these names.
     lrf: float = 0.01
     warmup_epochs: float = 3.0
-    nbs: int = 64  # gradients add up over this many pictures before a step; 0 for one batch
+    nbs: int = 64  # gradients add up over this many images before a step; 0 for one batch
     box: float = 7.5
     cls: float = 0.5
     dfl: float = 1.5
@@ -80,11 +80,11 @@ class Recipe(Basics):
 
 
 @dataclass(frozen=True)
-class RCNNRecipe(Basics):
+class RCNNRecipe(TrainingConfig):
     """For R-CNNs. The rate drops tenfold after 2/3 and 11/12 of a run, as mmdet's does."""
 
     warmup_steps: int = 5000  # but at most a quarter of the run
-    rois: int = 512  # regions of each picture that the second stage learns from
+    rois: int = 512  # regions of each image that the second stage learns from
     adamw: bool = False  # in place of SGD, with gradients clipped
     frozen: bool = False  # keep the backbone's first stage and BatchNorm statistics
 
@@ -118,7 +118,7 @@ RCNN_RECIPES: dict[str, tuple[RCNNRecipe, dict[str, Any]]] = {
     "scenes": (replace(_SHORT, epochs=8, steps=60, imgsz=128), _FEW),
 }
 
-Chosen = TypeVar("Chosen", bound=Basics)
+Chosen = TypeVar("Chosen", bound=TrainingConfig)
 
 
 def choose(name: str, box_loss: str, overhead: bool = False, /, **changes: object) -> Recipe:

@@ -1,7 +1,7 @@
-"""Detection in a picture far larger than a network's input: cut it up, and mend the seams.
+"""Detection in an image far larger than a network's input: cut it up, and mend the seams.
 
 An object smaller than the overlap is whole in some slice. A larger one is found in pieces, which
-are joined, or whole in a coarser slice: each level's are four times as wide, up to the picture.
+are joined, or whole in a coarser slice: each level's are four times as wide, up to the image.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -10,10 +10,11 @@ from math import ceil
 
 import numpy as np
 
-from lcbhd import progress
 from lcbhd.detections import TO_CORNERS, Detections
-from lcbhd.errors import UserError
-from lcbhd.metrics.matching import area, nearby, overlap, owners
+from lcbhd.detections.boxes import area, nearby, overlap
+from lcbhd.metrics.matching import owners
+from lcbhd.runtime import progress
+from lcbhd.runtime.errors import UserError
 
 MIN_SIDE = 32
 OVERLAP = 1 / 4  # of a slice's side, at least
@@ -33,7 +34,7 @@ def require_side(side: int) -> None:
 
 
 def sliced(detect: Detect, image: np.ndarray, side: int) -> Detections:
-    """What `detect` finds in overlapping squares of `side` pixels, in the picture's own pixels."""
+    """What `detect` finds in overlapping squares of `side` pixels, in the image's own pixels."""
     require_side(side)
     height, width = image.shape[:2]
     if max(height, width) <= side:

@@ -10,7 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import lcbhd
-from lcbhd import weights
+from lcbhd.models import weights
 
 distributed.init_process_group("gloo")
 torch.nn.utils.clip_grad_norm_ = lambda *_, **__: None

@@ -10,12 +10,13 @@ from safetensors.torch import save_file
 from scipy.stats import chi2
 
 import lcbhd
-from lcbhd import Detector, UserError, weights
+from lcbhd import Detector, UserError
 from lcbhd.data import Sample, scenes
 from lcbhd.detections import LEVELS, TO_CORNERS, Detections, centre_form
 from lcbhd.drawing import annotate
 from lcbhd.evaluation import describe
 from lcbhd.metrics import calibrate, coverage, squared_errors
+from lcbhd.models import weights
 
 CARD = weights.Card("lcb-net-n", {}, ["a"], [1], 64)
 
@@ -157,7 +158,7 @@ def test_classes_matched_by_name_keep_their_covariance(released):
 def test_a_damaged_picture_is_named_and_costs_no_other_result(released, yolo_folder, tmp_path):
     folder = shutil.copytree(yolo_folder / "images", tmp_path / "in")
     (folder / "0002.png").write_bytes((folder / "0002.png").read_bytes()[:300])
-    with pytest.raises(UserError, match=r"(?s)0002.png.*the other 19 pictures"):
+    with pytest.raises(UserError, match=r"(?s)0002.png.*the other 19 images"):
         lcbhd.predict(released, folder, tmp_path / "out", conf=1, device="cpu")
     rows = json.loads((tmp_path / "out/detections.json").read_text())
     assert {row["image_id"] for row in rows} == {1, *range(3, 21)}

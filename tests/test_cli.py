@@ -10,9 +10,9 @@ from PIL import Image
 from safetensors.torch import save_file
 
 import lcbhd
-from lcbhd import weights
 from lcbhd.cli import main
 from lcbhd.data.images import read_image
+from lcbhd.models import weights
 
 
 @pytest.fixture
@@ -96,8 +96,8 @@ class Trap:
         ("predict foreign.safetensors {data}/images", "names no model"),
         ("predict future.safetensors {data}/images", "Upgrade lcbhd"),
         ("predict none.safetensors {data}/images", "none.safetensors does not exist"),
-        ("predict {weights} empty", "holds no pictures"),
-        ("predict {weights} text.jpg", "text.jpg: it is not a picture"),
+        ("predict {weights} empty", "holds no images"),
+        ("predict {weights} text.jpg", "text.jpg: it is not an image"),
         ("data show empty", "Pascal VOC or DUT Anti-UAV"),
         ("data get imagenet", "Choose from: ai-tod, coco128"),
         ("data get widerperson", "lcbhd data show data/widerperson"),

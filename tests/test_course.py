@@ -115,6 +115,6 @@ def test_explore_shows_a_live_figure_and_a_still_one(monkeypatch):
     }
     explorer.controls["box_size"].value = 64
     assert calls == [3, 64]
-    assert bytes(explorer.picture.value) != bundle["image/png"]
+    assert bytes(explorer.image.value) != bundle["image/png"]
     assert explorer.render(box_size=3) == bundle["image/png"]
     assert plt.get_fignums() == open_figures

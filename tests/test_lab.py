@@ -16,7 +16,7 @@ from lcbhd import files
 from lcbhd.cli import main
 from lcbhd.course.classroom import classroom
 from lcbhd.course.lab import lab
-from lcbhd.errors import UserError
+from lcbhd.runtime.errors import UserError
 
 NAME = "01_double.ipynb"
 

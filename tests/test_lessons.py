@@ -135,8 +135,8 @@ assert len(SHOWN) >= {expected}
 # The second run's widgets, which by now see every name that later cells have rebound.
 for widget in SHOWN[len(SHOWN) // 2 :]:
     ends = widget.ends()
-    pictures = {{widget.render(**{{name: value}}) for name in ends for value in ends[name]}}
-    assert len(pictures) > 1, f"the controls of {{widget.draw.__name__}} change nothing"
+    images = {{widget.render(**{{name: value}}) for name in ends for value in ends[name]}}
+    assert len(images) > 1, f"the controls of {{widget.draw.__name__}} change nothing"
     for end in (0, -1):
         widget.render(**{{name: values[end] for name, values in ends.items()}})
 """

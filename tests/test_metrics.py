@@ -15,9 +15,9 @@ from pycocotools.cocoeval import COCOeval
 from ultralytics.engine.validator import BaseValidator
 from ultralytics.utils.metrics import ap_per_class, box_iou
 
-from lcbhd import UserError, evaluate, metrics, predict, results
+from lcbhd import UserError, evaluate, metrics, predict
 from lcbhd.data import Dataset, Sample, load
-from lcbhd.detections import Detections, coco_boxes
+from lcbhd.detections import Detections, coco_boxes, results
 from lcbhd.evaluation import describe
 from lcbhd.metrics.matching import in_ignored
 
@@ -371,7 +371,7 @@ def test_a_file_name_that_splits_share_means_the_scored_one(yolo_folder, tmp_pat
 
 
 def predicted(folder, samples, ids, names, tmp_path, **extra):
-    """Truth, in the form that `predict` writes."""
+    """GroundTruth, in the form that `predict` writes."""
     rows = [
         row | extra
         for s in samples

@@ -11,13 +11,14 @@ from safetensors.torch import save_file
 from torchvision.models import resnet18, resnet50
 
 import lcbhd
-from lcbhd import UserError, recipes, weights
+from lcbhd import UserError, recipes
 from lcbhd.data import Sample
-from lcbhd.feed import Feed
+from lcbhd.data.crops import CropDataset
 from lcbhd.mmdet import build_model, detect, operators
 from lcbhd.mmdet.model import CONFIGS
 from lcbhd.mmdet.trainer import TrainingSet, _schedule
-from lcbhd.training import _initialise
+from lcbhd.models import weights
+from lcbhd.training.training import _initialise
 
 SMALL = {"depth": 18, "width": 16, "proposals": 8}
 STEPS = {"recipe": "scenes", "epochs": 2, "steps": 1, "imgsz": 64, "rois": 8, "device": "cpu"}
@@ -161,12 +162,14 @@ def test_the_papers_recipes(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("crop", [0, 96])
 def test_labels_stay_on_their_object(crop, monkeypatch):
-    monkeypatch.setattr("lcbhd.feed.ANYWHERE", 0)
+    monkeypatch.setattr("lcbhd.data.crops.ANYWHERE", 0)
     image = np.zeros((200, 512, 3), np.uint8)
     image[20:80, 400:490, 0] = 255
     sample = Sample("a", image, 512, 200, np.array([[400.0, 20, 490, 80]]), np.array([0]))
     base = recipes.RCNN_RECIPES["laptop"][0]
-    images = TrainingSet(Feed([sample], recipes.fitted(base, True, {"crop": crop, "imgsz": 256})))
+    images = TrainingSet(
+        CropDataset([sample], recipes.fitted(base, True, {"crop": crop, "imgsz": 256}))
+    )
     for _ in range(30):
         item = images[0]
         red = (item["inputs"][0] - item["inputs"][2] > 127).nonzero().flip(1)
@@ -231,7 +234,8 @@ def test_without_mmdet_a_yolo_trains_and_an_rcnn_names_the_install(tmp_path):
     code = """
 import sys
 sys.modules.update(dict.fromkeys(["mmdet", "mmcv", "mmengine", "huggingface_hub"]))
-from lcbhd import data, train
+from lcbhd import data
+from lcbhd import train
 from lcbhd.cli import main
 train("hd-bsnet-yolo11n", data.scenes(5, 64), epochs=1, steps=1, batch=2, imgsz=64)
 sys.exit(main(["train", "faster-rcnn", "--data", "scenes"]))
@@ -249,7 +253,7 @@ def test_mixed_precision_leaves_regions_in_float32():
     for extractor in model.roi_head.bbox_roi_extractor:
         extractor.roi_layers[0].register_forward_pre_hook(lambda _, x: types.add(x[1].dtype))
     model.rpn_head.bbox_coder.decode = lambda anchors, *_, **__: types.add(anchors.dtype) or anchors
-    images = TrainingSet(Feed(lcbhd.data.scenes(1).samples, recipes.RCNNRecipe(imgsz=128)))
+    images = TrainingSet(CropDataset(lcbhd.data.scenes(1).samples, recipes.RCNNRecipe(imgsz=128)))
     batch = model.data_preprocessor({key: [value] for key, value in images[0].items()}, True)
     for sampler in model.roi_head.bbox_sampler:
         sampler.num = 8

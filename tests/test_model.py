@@ -162,7 +162,7 @@ def test_covariance_reaches_the_caller_in_picture_pixels(level, stride):
         head.cv2[index][2].weight.data.zero_()
         head.cv2[index][2].bias.data.copy_(torch.tensor([30.0, 30] + [0] * 14).repeat(4))
     (found,) = detect(model, [np.zeros((96, 384, 3), np.uint8)], imgsz=128)
-    cell = 3 * stride  # the picture is shrunk threefold to 128 × 32
+    cell = 3 * stride  # the image is shrunk threefold to 128 × 32
     assert len(found) == columns * (96 // cell)
     for (x, y, w, h), covariance in zip(centre_form(found.boxes), found.covariance, strict=True):
         L = np.eye(4)

@@ -67,17 +67,17 @@ def truth():
     return {f"{n + 1:06}": rng.integers(low, high, (n, 5)).tolist() for n in range(6)}
 
 
-LAYOUTS = {  # format, and where pictures and labels go
+LAYOUTS = {  # format, and where images and labels go
     "visdrone": ("visdrone", "images/{}.jpg", "annotations/{}.txt"),
     "visdrone, flat": ("visdrone", "{}.jpg", "{}.txt"),
     "widerperson": ("widerperson", "Images/{}.jpg", "Annotations/{}.jpg.txt"),
     "yolo": ("yolo", "images/{}.jpg", "labels/{}.txt"),
     "yolo, flat": ("yolo", "{}.jpg", "{}.txt"),
-    "yolo, beside the pictures": ("yolo", "images/{}.jpg", "images/{}.txt"),
+    "yolo, beside the images": ("yolo", "images/{}.jpg", "images/{}.txt"),
     "darknet": ("yolo", "obj_train_data/{}.jpg", "obj_train_data/{}.txt"),
     "voc": ("voc", "VOCdevkit/VOC2007/JPEGImages/{}.jpg", "VOCdevkit/VOC2007/Annotations/{}.xml"),
     "voc, flat": ("voc", "{}.JPG", "{}.XML"),
-    "voc, beside the pictures": ("voc", "images/{}.jpg", "images/{}.xml"),
+    "voc, beside the images": ("voc", "images/{}.jpg", "images/{}.xml"),
     "voc, in labels": ("voc", "images/{}.jpg", "labels/{}.xml"),
     "coco": ("coco", "images/{}.jpg", "annotations/instances.json"),
     "coco, flat": ("coco", "{}.jpg", "_annotations.coco.json"),
@@ -357,7 +357,7 @@ def test_vocdevkit_lists_difficult_objects_and_parts(tmp_path, truth):
 
 def test_a_list_of_classes_orders_vocs_and_closes_it(tmp_path, truth):
     build(tmp_path, "voc, flat", truth)
-    (tmp_path / "000001.XML").unlink()  # labelImg saves nothing for a picture with no objects
+    (tmp_path / "000001.XML").unlink()  # labelImg saves nothing for an image with no objects
     write(tmp_path / "classes.txt", "cat\nbee\nant\ndog\n")
     turned = {stem: [[2 - c, *box] for c, *box in rows] for stem, rows in truth.items()}
     assert rows_of(load(tmp_path)) == turned
@@ -413,7 +413,7 @@ def test_classes_that_differ_only_in_case_are_suspect(tmp_path, truth):
 
 
 def place(root, truth, pictures, labels, numbers=range(1, 7)):
-    """`pictures` is a folder; `labels` is a folder and a suffix, such as "labels/val.txt"."""
+    """`images` is a folder; `labels` is a folder and a suffix, such as "labels/val.txt"."""
     folder, suffix = labels.rsplit(".", 1)
     for stem in (f"{n:06}" for n in numbers):
         picture(root / pictures / f"{stem}.jpg")
@@ -472,13 +472,13 @@ def test_misplaced_labels_are_reported_or_stop_the_command(tmp_path, truth, suff
     place(tmp_path, truth, "images/train", f"labels/train.{suffix}", (1, 2, 3))
     place(tmp_path, truth, "images/train/day2", f"labels/day2.{suffix}", (4,))
     picture(tmp_path / "images/test/9.jpg")
-    write(tmp_path / "README.txt", "6 pictures of 3 classes")
+    write(tmp_path / "README.txt", "6 images of 3 classes")
     dataset = load(tmp_path)
     assert rows_of(dataset) == {stem: truth[stem] for stem in list(truth)[:3]}
     label, image, _ = dataset.problems
     assert f"000004.{suffix}: " in label and "000004.jpg: " in image
     place(tmp_path, truth, "images/val", f"labels/valid.{suffix}", (5, 6))
-    with pytest.raises(UserError, match=f"No 'val' picture.*valid.000005.{suffix}"):
+    with pytest.raises(UserError, match=f"No 'val' image.*valid.000005.{suffix}"):
         load(tmp_path)
 
 
@@ -486,7 +486,7 @@ def test_a_yaml_file_alone_notices_misplaced_labels(tmp_path, truth):
     place(tmp_path, truth, "images/train", "labels/train.txt", (1, 2, 3))
     place(tmp_path, truth, "images/val", "labels/valid.txt", (5, 6))
     write(tmp_path / "a.yaml", "train: images/train\nval: images/val\n")
-    with pytest.raises(UserError, match="No 'val' picture"):
+    with pytest.raises(UserError, match="No 'val' image"):
         load(tmp_path / "a.yaml")
 
 

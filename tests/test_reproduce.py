@@ -16,9 +16,10 @@ from torchvision.models import resnet50
 from ultralytics.nn.tasks import DetectionModel
 
 import lcbhd
-from lcbhd import UserError, experiments, machine
+from lcbhd import UserError, experiments
 from lcbhd.cli import main
 from lcbhd.experiments import EXPERIMENTS, store
+from lcbhd.runtime import machine
 
 slow = pytest.mark.slow
 BRIEF = {"epochs": 1, "batch": 2, "imgsz": 64, "workers": 0}
@@ -27,7 +28,7 @@ SIX = [f"{number:06}" for number in range(1, 7)]
 
 
 def miniatures(root):
-    """Each paper's dataset in its makers' layout, with six pictures."""
+    """Each paper's dataset in its makers' layout, with six images."""
     parts = {"train": SIX[:3], "val": SIX[3:5], "test": SIX[5:]}
     for split, stems in parts.items():
         write(root / f"widerperson/{split}.txt", "\n".join(stems))

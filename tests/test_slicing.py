@@ -9,8 +9,9 @@ from scipy.optimize import linear_sum_assignment
 from ultralytics.utils.nms import non_max_suppression
 
 import lcbhd
-from lcbhd import UserError, weights
+from lcbhd import UserError
 from lcbhd.detections import TO_CORNERS, Detections
+from lcbhd.models import weights
 from lcbhd.slicing import sliced
 from lcbhd.yolo import inference
 
@@ -20,7 +21,7 @@ SIDE = 128
 class Oracle:
     """Knows the truth, and reports the part of each object that a slice shows.
 
-    A "picture" holds each pixel's own coordinates, which tell where a slice came from.
+    A "image" holds each pixel's own coordinates, which tell where a slice came from.
     """
 
     def __init__(self, boxes, labels=None, jitter=0.0, finest_only=False):

@@ -12,10 +12,11 @@ from ultralytics.nn.tasks import DetectionModel
 from ultralytics.utils import DEFAULT_CFG_DICT
 
 import lcbhd
-from lcbhd import UserError, recipes, weights
+from lcbhd import UserError, recipes
 from lcbhd.data import Sample
-from lcbhd.journal import Journal
-from lcbhd.training import _plan
+from lcbhd.models import weights
+from lcbhd.runs.checkpointer import Checkpointer
+from lcbhd.training.training import _plan
 from lcbhd.yolo import build_model
 from lcbhd.yolo.dataset import TrainingSet
 from lcbhd.yolo.optimiser import AdamWithMuon, orthogonalise
@@ -54,7 +55,7 @@ def test_a_killed_run_resumes_to_the_same_weights(
             monkeypatch.setattr("os.fsync", die)
 
     if moment == "scoring":
-        monkeypatch.setattr("lcbhd.training._scores", die)
+        monkeypatch.setattr("lcbhd.training.training._scores", die)
     with pytest.raises(Killed):
         options = {"recipe": "laptop", "device": "cpu", "on_epoch": on_epoch}
         lcbhd.train("lcb-net-n", yolo_folder, tmp_path, **options, **tiny)
@@ -145,8 +146,8 @@ def test_init_coco_reads_an_ultralytics_checkpoint(yolo_folder, tiny, tmp_path, 
 
 def test_optimiser_and_threads(tmp_path):
     model, threads = build_model("lcb-net-n", 3), torch.get_num_threads()
-    journal = Journal(recipes.Recipe(), tmp_path / "checkpoint.pt", print)
-    arguments = lcbhd.data.scenes(10), journal.recipe, torch.device("cpu"), journal
+    checkpointer = Checkpointer(recipes.Recipe(), tmp_path / "checkpoint.pt", print)
+    arguments = lcbhd.data.scenes(10), checkpointer.recipe, torch.device("cpu"), checkpointer
     optimizer = Trainer(model, *arguments).build_optimizer(model, name="AdamW", decay=0.1)
     decay = {p: group["weight_decay"] for group in optimizer.param_groups for p in group["params"]}
     block = model.model[-1].context[0].blocks[0].mamba
@@ -156,7 +157,7 @@ def test_optimiser_and_threads(tmp_path):
 
 @pytest.mark.parametrize("crop", [0, 96, 128])
 def test_labels_stay_on_their_object_through_augmentation(crop, monkeypatch):
-    monkeypatch.setattr("lcbhd.feed.ANYWHERE", 0)
+    monkeypatch.setattr("lcbhd.data.crops.ANYWHERE", 0)
     image = np.zeros((200, 512, 3), np.uint8)
     image[20:80, 400:490, 0] = 255
     sample = Sample("a", image, 512, 200, np.array([[400.0, 20, 490, 80]]), np.array([0]))
@@ -176,7 +177,7 @@ def test_labels_stay_on_their_object_through_augmentation(crop, monkeypatch):
 
 
 def test_no_label_lies_on_padding():
-    """Windows at a picture's edge, zoomed out, still show every object that they label."""
+    """Windows at an image's edge, zoomed out, still show every object that they label."""
     boxes = np.array([[x, y, x + 12, y + 12] for x in range(0, 244, 20) for y in range(0, 160, 20)])
     white = np.full((160, 256, 3), 255, np.uint8)
     sample = Sample("a", white, 256, 160, boxes.astype(np.float32), np.zeros(len(boxes), int))

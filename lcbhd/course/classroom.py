@@ -4,7 +4,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from lcbhd.course.handout import hand_out, lessons
-from lcbhd.errors import INSTALL_ALL, UserError
+from lcbhd.runtime.errors import INSTALL_ALL, UserError
 
 CONFIG = """\
 import os

@@ -63,7 +63,7 @@ def show_boxes(
     texts: Sequence[str] | None = None,
     **style: Any,
 ) -> None:
-    """Draw (left, top, right, bottom) boxes, coloured by label, on a picture or on what is there.
+    """Draw (left, top, right, bottom) boxes, coloured by label, on an image or on what is there.
 
     Pixel (0, 0) covers the square from 0 to 1, as it does for the boxes.
     """
@@ -104,6 +104,6 @@ class LiveCurves:
             ax.locator_params(axis="x", integer=True)
             ax.legend()
         left.set(ylabel="training loss", title=self.title)
-        right.set(ylabel="tuning split (%)", ylim=(0, 103))
+        right.set(ylabel="validation set (%)", ylim=(0, 103))
         plt.close(figure)
         self._handle.update(figure)

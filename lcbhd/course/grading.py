@@ -48,7 +48,7 @@ def _merge(released: list[Any], submitted: list[Any]) -> list[Any]:
         if is_solution(cell) and place in answers:
             cell.source = answers[place].source
             if cell.cell_type == "markdown" and "attachments" in answers[place]:
-                cell.attachments = answers[place].attachments  # pictures in a written answer
+                cell.attachments = answers[place].attachments  # images in a written answer
         elif is_solution(cell) and cell.cell_type == "code":
             cell.source = "# Not submitted."  # the blank would replace an answer in an added cell
         cells += [cell, *added[place]]

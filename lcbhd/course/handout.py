@@ -6,7 +6,7 @@ from pathlib import Path
 import nbformat
 
 from lcbhd import files
-from lcbhd.errors import INSTALL_ALL, UserError
+from lcbhd.runtime.errors import INSTALL_ALL, UserError
 
 # nbgrader's own markers and stubs, so that it grades these blanks as it does its releases.
 SOLUTION = re.compile(r"^([ \t]*).*BEGIN SOLUTION(?s:.*?)END SOLUTION.*", re.MULTILINE)

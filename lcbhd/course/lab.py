@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from lcbhd.course.handout import blank, hand_out, lessons
-from lcbhd.errors import UserError
+from lcbhd.runtime.errors import UserError
 
 
 def lab(folder: str | Path = "lessons", solutions: bool = False, copy_only: bool = False) -> None:

@@ -17,7 +17,7 @@ class Explorer:
         self.draw = draw
         made = ipywidgets.interactive(draw, {"manual": True}, **controls).kwargs_widgets
         self.controls = {control.description: control for control in made}
-        self.picture = ipywidgets.Image(value=self.render(), layout={"width": "fit-content"})
+        self.image = ipywidgets.Image(value=self.render(), layout={"width": "fit-content"})
         for name, control in self.controls.items():
             control.description = name.replace("_", " ")
             control.style.description_width = "initial"
@@ -33,7 +33,7 @@ class Explorer:
         return png.getvalue()
 
     def _redraw(self, _: object) -> None:
-        self.picture.value = self.render()
+        self.image.value = self.render()
 
     def ends(self) -> dict[str, list[Any]]:
         """For each control, a slider's two ends or every choice."""
@@ -54,13 +54,13 @@ SHOWN: list[Explorer] = []  # in this kernel, for tests and benchmarks to drive
 def explore(draw: Callable[..., Figure], **controls: Any) -> None:
     """Show `draw(**values)` under controls, which are given as for `ipywidgets.interact`.
 
-    The output carries the first figure as a plain picture too, for readers with no kernel.
+    The output carries the first figure as a plain image too, for readers with no kernel.
     """
     explorer = Explorer(draw, controls)
     SHOWN.append(explorer)
     row = ipywidgets.HBox(list(explorer.controls.values()), layout={"flex_flow": "row wrap"})
-    view = ipywidgets.VBox([row, explorer.picture])
-    still = {"image/png": bytes(explorer.picture.value), "text/plain": "Interactive figure"}
+    view = ipywidgets.VBox([row, explorer.image])
+    still = {"image/png": bytes(explorer.image.value), "text/plain": "Interactive figure"}
     # Spelt out, since ipywidgets 7 (Colab's) has no method that gives it.
     live = {"model_id": view.model_id, "version_major": 2, "version_minor": 0}
     display({"application/vnd.jupyter.widget-view+json": live} | still, raw=True)

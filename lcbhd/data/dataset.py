@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from lcbhd.data.images import GREY, read_image
-from lcbhd.errors import UserError, require_choice
+from lcbhd.runtime.errors import UserError, require_choice
 
 
 def _no_boxes() -> np.ndarray:
@@ -17,11 +17,11 @@ def _no_boxes() -> np.ndarray:
 
 @dataclass(eq=False)
 class Sample:
-    """One picture and its objects."""
+    """One image and its objects."""
 
     name: str  # unique in its dataset; the file's name, where there is a file
     source: Path | np.ndarray = field(repr=False)
-    width: int  # 0 if there is no picture, and the labels do not say
+    width: int  # 0 if there is no image, and the labels do not say
     height: int
     boxes: np.ndarray  # (objects, 4): left, top, right, bottom, in pixels
     labels: np.ndarray  # (objects,): indices into the dataset's classes

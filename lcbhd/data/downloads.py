@@ -9,10 +9,10 @@ from http.client import HTTPException
 from pathlib import Path, PureWindowsPath
 from urllib.request import urlopen
 
-from lcbhd import progress
-from lcbhd.data.folders import entries
 from lcbhd.data.loading import load
-from lcbhd.errors import UserError, require_choice
+from lcbhd.data.readers.folders import entries
+from lcbhd.runtime import progress
+from lcbhd.runtime.errors import UserError, require_choice
 
 MAX_BYTES = 8 * 2**30  # of one download, and of what it unpacks to
 MAX_FILES = 200_000
@@ -57,7 +57,7 @@ DOWNLOADS = {
 BY_HAND = {
     "ai-tod": """AI-TOD is partly cut from xView, which needs a sign-up.
 1. Sign up at http://xviewdataset.org/ and download its training set.
-2. Follow https://github.com/jwwangchn/AI-TOD to fetch the rest and cut the pictures.
+2. Follow https://github.com/jwwangchn/AI-TOD to fetch the rest and cut the images.
 3. For AI-TOD-v2, take the labels from https://github.com/Chasel-Tsui/mmdet-aitod.
 4. Put 'annotations' and 'images' in {folder}.""",
     "dut-anti-uav": """DUT Anti-UAV lies on a cloud drive.

@@ -8,7 +8,7 @@ import skimage.data
 from numpy.typing import ArrayLike
 
 from lcbhd.data.dataset import Dataset, Sample, fixed_splits
-from lcbhd.errors import UserError
+from lcbhd.runtime.errors import UserError
 
 PHOTOGRAPHS = ("grass", "gravel", "brick", "coffee", "rocket", "chelsea")  # CC0 or public domain
 FINE = 4  # shapes are drawn this much finer than a pixel, so that edges fall between pixels
@@ -46,7 +46,7 @@ def scenes(
     clutter: unlabelled strokes in the objects' colours.
     contrast: how opaque objects are, from 0 to 1.
     label_noise: a 4×4 covariance, in pixels², of errors added to each label's (centre x,
-        centre y, width, height). The pictures do not change, so the same call without it
+        centre y, width, height). The images do not change, so the same call without it
         gives the truth.
     far_cue: all objects look alike and lie in the lower half. A lamp in the top rows sets their
         class: orange for "east", blue for "west".

@@ -1,4 +1,4 @@
-"""Picture files. Sizes, pixels and labels all refer to the picture the right way up."""
+"""Image files. Sizes, pixels and labels all refer to the image the right way up."""
 
 import os
 import struct
@@ -11,13 +11,13 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image
 
-from lcbhd.errors import UserError
+from lcbhd.runtime.errors import UserError
 
 SUFFIXES: tuple[str, ...] = (".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm")
 SUFFIXES += (".tif", ".tiff", ".webp")
-GREY = 114  # what a network sees beyond a picture's edge
+GREY = 114  # what a network sees beyond an image's edge
 MAX_PIXELS = 500_000_000
-Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is below a satellite's pictures
+Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is below a satellite's images
 # Small blocks fit the gaps that slicing leaves in the heap: 200 MB less at 100 megapixels.
 Image.core.set_block_size(2**18)
 _STRIP = 2**20  # pixels converted at a time
@@ -53,7 +53,7 @@ def path_order(path: Path) -> list[str]:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[Image.Image, int]]:
-    """The picture, not yet decoded, and the rotation tag that remains to be applied."""
+    """The image, not yet decoded, and the rotation tag that remains to be applied."""
     try:
         with path.open("rb") as file:
             with warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning):
@@ -62,17 +62,17 @@ def _opened(path: Path) -> Iterator[tuple[Image.Image, int]]:
             tag = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
             yield image, tag if tag in _STEPS and image.format != "TIFF" else 1
     except FileNotFoundError:
-        raise UserError(f"The picture {path} is missing. Put it there.") from None
+        raise UserError(f"The image {path} is missing. Put it there.") from None
     # Once Ultralytics is loaded, a file that Pillow rejects makes it import a HEIF plug-in.
     except (Image.UnidentifiedImageError, ModuleNotFoundError):
         raise UserError(
-            f"Cannot read {path}: it is not a picture of a kind that Pillow opens. "
+            f"Cannot read {path}: it is not an image of a kind that Pillow opens. "
             "Save it as PNG or JPEG, or remove it."
         ) from None
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise UserError(f"{path} has over {MAX_PIXELS // 10**6} megapixels. Cut it up.") from None
     except (OSError, SyntaxError, ValueError) as error:
-        raise UserError(f"Cannot read the picture {path}: {error}") from None
+        raise UserError(f"Cannot read the image {path}: {error}") from None
 
 
 def header(path: Path) -> tuple[tuple[int, int], int]:
@@ -102,7 +102,7 @@ def image_size(path: Path) -> tuple[int, int]:
 
 
 def turn_boxes(boxes: np.ndarray, size: tuple[int, int], tag: int) -> np.ndarray:
-    """From the pixels as the file holds them to the upright picture, which has this size."""
+    """From the pixels as the file holds them to the upright image, which has this size."""
     corners = boxes.reshape(-1, 2, 2)[..., :: -1 if tag > 4 else 1]
     return np.where(np.less(_STEPS[tag], 0), size - corners[:, ::-1], corners).reshape(-1, 4)
 
@@ -120,7 +120,7 @@ def read_image(path: Path) -> np.ndarray:
         def deep(strip: tuple[int, int, int, int]) -> np.ndarray:  # NaN marks missing pixels
             return np.ma.masked_invalid(np.asarray(image.crop(strip), np.float32))
 
-        # Pillow would clip deep grey pictures to white. Sensors seldom fill their range.
+        # Pillow would clip deep grey images to white. Sensors seldom fill their range.
         if is_deep := image.mode.startswith(("I", "F")):
             ends = [(v.min(), v.max()) for v in map(deep, strips) if np.ma.count(v)] or [(0, 0)]
             low, span = np.min(ends), np.ptp(ends) or 1
@@ -134,7 +134,7 @@ def read_image(path: Path) -> np.ndarray:
 
 
 def resize(image: np.ndarray, long_side: int) -> np.ndarray:
-    """The picture as a network sees it, in training and prediction alike."""
+    """The image as a network sees it, in training and prediction alike."""
     height, width = image.shape[:2]
     ratio = long_side / max(height, width)
     size = (max(round(width * ratio), 1), max(round(height * ratio), 1))

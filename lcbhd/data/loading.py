@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from lcbhd.data import coco, nwpu, sirst, visdrone, voc, widerperson, yolo
 from lcbhd.data.dataset import Dataset
-from lcbhd.data.folders import subfolders
 from lcbhd.data.generated import scenes
-from lcbhd.errors import UserError
+from lcbhd.data.readers import coco, nwpu, sirst, visdrone, voc, widerperson, yolo
+from lcbhd.data.readers.folders import subfolders
+from lcbhd.runtime.errors import UserError
 
 
 def load(source: str | Path | Dataset) -> Dataset:

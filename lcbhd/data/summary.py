@@ -1,4 +1,4 @@
-"""`lcbhd data show`: what was read, in figures and in pictures."""
+"""`lcbhd data show`: what was read, in figures and in images."""
 
 import io
 import re
@@ -13,11 +13,11 @@ import numpy as np
 from lcbhd.data.dataset import Dataset, Sample
 from lcbhd.data.images import resize
 from lcbhd.data.loading import load
-from lcbhd.errors import UserError
 from lcbhd.files import RUNS, new_folder, printable, write_atomically
+from lcbhd.runtime.errors import UserError
 
 SIZES = {"under 8": 0, "8-16": 8, "16-32": 16, "32-96": 32, "over 96": 96}  # AI-TOD's and COCO's
-SHOWN = 6  # pictures on the sheet
+SHOWN = 6  # images on the sheet
 
 
 def show(data: str | Path | Dataset) -> "Summary":
@@ -93,7 +93,7 @@ class Summary:
         display(*map(Image, self.figures().values()))
 
     def figures(self) -> dict[str, bytes]:
-        """Picture files by name: the size histogram and, if there are pictures, a sheet of them."""
+        """Image files by name: the size histogram and, if there are images, a sheet of them."""
         from matplotlib import rc_context
 
         there = [sample for sample in self.dataset.samples if _has_picture(sample)]

@@ -133,7 +133,7 @@ EXPERIMENTS = {
         "LCB-Net's Figure 5: box losses, by class", "ultralytics", "AP AP50",
         on(loss_rows("s"), VISDRONE),
         on(loss_rows("n"), NWPU_SMALL),
-        "The paper gives this as a picture, with no numbers to quote.",
+        "The paper gives this as an image, with no numbers to quote.",
         by_class=True,
     ),
     "hd-table1": Experiment(
@@ -178,7 +178,7 @@ EXPERIMENTS = {
         on(ANCHORS, SCENES),
     ),
     "control-resolution": Experiment(
-        "Control: a larger picture for the same FLOPs", "ultralytics", "AP AP50 gflops",
+        "Control: a larger image for the same FLOPs", "ultralytics", "AP AP50 gflops",
         on(UAV, DUT, only="baseline control-input hd-bsnet")
         + on(LCB_CONTROLS, VISDRONE, only="baseline control-input lcb-net"),
         on(UAV_SMALL, SIRST, only="baseline control-input hd-bsnet"),

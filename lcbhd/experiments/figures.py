@@ -1,4 +1,4 @@
-"""A table as a picture: every seed as a dot, with the paper's values in a panel of their own."""
+"""A table as an image: every seed as a dot, with the paper's values in a panel of their own."""
 
 from statistics import fmean
 from typing import Any

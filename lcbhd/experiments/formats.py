@@ -15,7 +15,7 @@ _KEY = (
     "first, ± half its 95% interval: a smaller difference is not seen."
 )
 _SMALL = "The paper's figures are for its own data, size and recipe: compare steps, not levels."
-_GFLOPS = "Our GFLOPs are for a square picture of the row's own imgsz."
+_GFLOPS = "Our GFLOPs are for a square image of the row's own imgsz."
 _LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
     "<": "$<$", ">": "$>$", "|": "$|$", "±": r"$\pm$", "Δ": r"$\Delta$", "–": "--",

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from lcbhd.errors import UserError, require_choice
 from lcbhd.experiments import store
 from lcbhd.experiments.catalogue import EXPERIMENTS
 from lcbhd.experiments.design import SCALES, Job
 from lcbhd.experiments.store import Record
 from lcbhd.files import RUNS
+from lcbhd.runtime.errors import UserError, require_choice
 
 OUT = RUNS / "reproduce"
 Changes = Mapping[str, object] | None

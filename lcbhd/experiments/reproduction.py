@@ -7,8 +7,6 @@ from contextlib import closing
 from pathlib import Path
 from statistics import fmean
 
-from lcbhd import progress
-from lcbhd.errors import UserError
 from lcbhd.experiments import formats, running, store, tables
 from lcbhd.experiments.catalogue import EXPERIMENTS
 from lcbhd.experiments.planning import (
@@ -22,6 +20,8 @@ from lcbhd.experiments.planning import (
 )
 from lcbhd.experiments.store import Record
 from lcbhd.files import printable, write_atomically
+from lcbhd.runtime import progress
+from lcbhd.runtime.errors import UserError
 
 START_SECONDS = 20  # of a run, for imports and scoring
 
@@ -167,6 +167,6 @@ def _save(result: tables.Table, folder: Path) -> None:
         write_atomically(folder / f"{stem}.{suffix}", write(result).encode())
     figure = result.figure()
     for suffix in ("png", "pdf"):
-        figure.savefig(picture := io.BytesIO(), format=suffix, dpi=150)
-        write_atomically(folder / f"{stem}.{suffix}", picture.getbuffer())
+        figure.savefig(buffer := io.BytesIO(), format=suffix, dpi=150)
+        write_atomically(folder / f"{stem}.{suffix}", buffer.getbuffer())
     progress.note(f"Wrote {folder / stem}.md, .csv, .tex, .png and .pdf")

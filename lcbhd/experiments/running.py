@@ -8,8 +8,8 @@ from collections.abc import Generator, Sequence
 from itertools import cycle, islice
 from pathlib import Path
 
-from lcbhd.errors import UserError
 from lcbhd.experiments.design import Job
+from lcbhd.runtime.errors import UserError
 
 MOST_AT_ONCE = 4  # by default, on a CPU: a run needs up to 2 GB
 
@@ -21,7 +21,7 @@ def command(job: Job, data_root: Path, out: Path, device: str | None) -> list[st
 
 def slots(device: str | None, jobs: int | None, scale: str) -> list[str]:
     """A device for each run that may go at once. `device` may list several, with commas."""
-    from lcbhd import devices
+    from lcbhd.runtime import devices
 
     if device is None and scale == "full" and devices.choose().type == "cpu":
         raise UserError(

@@ -7,9 +7,9 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from lcbhd.errors import UserError
 from lcbhd.experiments.design import Job
 from lcbhd.files import read_json, read_text, shipped, write_atomically
+from lcbhd.runtime.errors import UserError
 
 FORMAT = 1
 Record = dict[str, Any]

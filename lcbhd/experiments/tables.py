@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from lcbhd.errors import require_choice
 from lcbhd.experiments import store
 from lcbhd.experiments.comparison import Difference, difference
 from lcbhd.experiments.design import Experiment, Part
 from lcbhd.experiments.store import Record
+from lcbhd.runtime.errors import require_choice
 
 COSTS = {"gflops": "GFLOPs", "params": "Params (M)", "fps": "FPS"}
 

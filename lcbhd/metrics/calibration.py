@@ -10,7 +10,7 @@ import numpy as np
 
 from lcbhd.data import Sample
 from lcbhd.detections import LEVELS, Detections, centre_form
-from lcbhd.metrics.matching import Truth, match, owners
+from lcbhd.metrics.matching import GroundTruth, match, owners
 
 MIN_SCORE, MIN_IOU = 0.25, 0.5
 MIN_MATCHES = 20  # fewer say too little about a 90% quantile
@@ -18,9 +18,9 @@ RESAMPLES = 2000
 
 
 def squared_errors(samples: Sequence[Sample], found: Sequence[Detections]) -> np.ndarray:
-    """rᵀ Σ⁻¹ r for each true box that was found: χ² with 4 degrees of freedom if Σ is right.
+    """rᵀ Σ⁻¹ r for each object that was found: χ² with 4 degrees of freedom if Σ is right.
 
-    Best first, each detection scoring MIN_SCORE takes the free true box of its class that it
+    Best first, each detection scoring MIN_SCORE takes the free object of its class that it
     overlaps most, if that IoU reaches MIN_IOU.
     """
     return _matched(samples, found)[0] if samples else np.zeros(0)
@@ -29,7 +29,7 @@ def squared_errors(samples: Sequence[Sample], found: Sequence[Detections]) -> np
 def calibrate(
     samples: Sequence[Sample], found: Sequence[Detections], level: float = 0.9
 ) -> float | None:
-    """The factor on Σ that makes its 90% (or 50%) region hold that share of the matched true boxes.
+    """The factor on Σ that makes its 90% (or 50%) region hold that share of the objects found.
 
     None if there are too few matches to tell.
     """
@@ -40,7 +40,7 @@ def calibrate(
 
 
 def coverage(samples: Sequence[Sample], found: Sequence[Detections]) -> dict[str, Any]:
-    """The percentage of matched true boxes in each region, with a 95% bootstrap interval.
+    """The percentage of matched ground-truth boxes in each region, with a 95% bootstrap interval.
 
     Whole images are resampled, since the errors in one go together. A lone image has no interval.
     """
@@ -68,7 +68,7 @@ def _matched(
 ) -> tuple[np.ndarray, Detections, np.ndarray]:
     """For each match: its squared error, its detection and its image."""
     found = [each.above(MIN_SCORE) for each, _ in zip(found, samples, strict=True)]
-    sure, images, truth = Detections.join(found), owners(found), Truth.of(samples)
+    sure, images, truth = Detections.join(found), owners(found), GroundTruth.of(samples)
     order = np.lexsort((-sure.scores, images))
     sure = sure[order]
     matches = match(truth.candidates(sure, images), MIN_IOU, truth.crowd, truth.crowd)

@@ -9,34 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from lcbhd.data import Sample
-from lcbhd.detections import Detections, coco_boxes
-
-
-def area(boxes: np.ndarray) -> np.ndarray:
-    return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
-
-
-def overlap(a: np.ndarray, b: np.ndarray, crowd: np.ndarray | bool = False) -> np.ndarray:
-    """Row by row: the IoU, or where b is a crowd, the share of a that lies in it."""
-    sides = (np.minimum(a[:, 2:], b[:, 2:]) - np.maximum(a[:, :2], b[:, :2])).clip(0)
-    both = sides[:, 0] * sides[:, 1]
-    return both / np.where(crowd, area(a), area(a) + area(b) - both).clip(1e-30)
-
-
-def nearby(
-    a: np.ndarray, a_groups: np.ndarray, b: np.ndarray, b_groups: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The pairs (i, j) in which a[i] holds the centre of b[j], as it must to cover half of it."""
-    x, y = (b[:, :2] + b[:, 2:]).T / 2
-    a = a + [-1e-6, -1e-6, 1e-6, 1e-6]  # rounding must not lose a centre that is on an edge
-    keys = b_groups + 1j * x  # complex numbers sort by their real part first
-    order = keys.argsort()
-    first, last = (keys[order].searchsorted(a_groups + 1j * a[:, side]) for side in (0, 2))
-    counts = last - first
-    i = np.arange(len(a)).repeat(counts)
-    j = order[np.arange(len(i)) + (last - counts.cumsum()).repeat(counts)]
-    inside = (a[i, 1] <= y[j]) & (y[j] <= a[i, 3])
-    return i[inside], j[inside]
+from lcbhd.detections import Detections
+from lcbhd.detections.boxes import area, coco_boxes, nearby, overlap
 
 
 def in_ignored(boxes: np.ndarray, sample: Sample) -> np.ndarray:
@@ -49,7 +23,7 @@ def in_ignored(boxes: np.ndarray, sample: Sample) -> np.ndarray:
     size = [sample.width or np.inf, sample.height or np.inf]
     regions, boxes = (np.floor(coco_boxes(b) + 0.500001).clip(1) for b in (sample.ignored, boxes))
     low, high = regions[:, :2] - 1, np.minimum(regions[:, :2] + regions[:, 2:], size)
-    # The regions' edges cut the picture into a few cells, each wholly ignored or not at all.
+    # The regions' edges cut the image into a few cells, each wholly ignored or not at all.
     spans, lengths = [], []
     for axis in (0, 1):
         edges = np.union1d(low[:, axis], high[:, axis])
@@ -61,7 +35,7 @@ def in_ignored(boxes: np.ndarray, sample: Sample) -> np.ndarray:
 
 
 @dataclass(eq=False)
-class Truth:
+class GroundTruth:
     """The objects and crowds of many images, end to end."""
 
     boxes: np.ndarray
@@ -71,7 +45,7 @@ class Truth:
     images: np.ndarray
 
     @classmethod
-    def of(cls, samples: Sequence[Sample]) -> "Truth":
+    def of(cls, samples: Sequence[Sample]) -> "GroundTruth":
         rows = [(s.boxes, s.labels, area(s.boxes) if s.areas is None else s.areas) for s in samples]
         rows += [(s.crowds, s.crowd_labels, area(s.crowds)) for s in samples]
         boxes, labels, areas = map(np.concatenate, zip(*rows, strict=True))
@@ -79,7 +53,7 @@ class Truth:
         return cls(boxes.astype(float), labels.astype(int), areas, crowd > 0, images)
 
     def candidates(self, found: Detections, images: np.ndarray) -> tuple[np.ndarray, ...]:
-        """(detection, true box, overlap) for every pair that could match at an IoU of 0.5."""
+        """(detection, ground-truth box, overlap) for every pair that could match at IoU 0.5."""
         boxes, step = found.boxes.astype(float), images.max(initial=self.images.max(initial=0)) + 1
         ours, theirs = found.labels * step + images, self.labels * step + self.images
         objects, crowds = np.flatnonzero(~self.crowd), np.flatnonzero(self.crowd)
@@ -98,9 +72,9 @@ def owners(parts: Sequence[np.ndarray] | Sequence[Detections]) -> np.ndarray:
 def match(
     pairs: tuple[np.ndarray, ...], threshold: float, crowd: np.ndarray, optional: np.ndarray
 ) -> dict[int, int]:
-    """{detection: true box}. Detections are numbered best first, and choose in that order.
+    """{detection: ground-truth box}. Detections are numbered best first, and choose in that order.
 
-    Each takes the free true box that it overlaps most, by `threshold` at least. It takes an
+    Each takes the free ground-truth box that it overlaps most, by `threshold` at least. It takes an
     `optional` one only if there is no other, and a crowd stays free for the next.
     """
     i, j, overlaps = (column[pairs[2] >= threshold] for column in pairs)

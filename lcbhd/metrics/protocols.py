@@ -8,9 +8,9 @@ import numpy as np
 
 from lcbhd.data import Sample
 from lcbhd.detections import Detections
-from lcbhd.errors import UserError, require_choice
 from lcbhd.metrics import curves
-from lcbhd.metrics.matching import Truth, area, in_ignored, match, owners
+from lcbhd.metrics.matching import GroundTruth, area, in_ignored, match, owners
+from lcbhd.runtime.errors import UserError, require_choice
 
 THRESHOLDS = np.linspace(0.5, 0.95, 10)
 ANY = 1e5  # a side longer than any
@@ -45,7 +45,7 @@ def score(
     classes: Sequence[str],
     protocol: str = "coco",
 ) -> dict[str, Any]:
-    """Figures in percent. A size range or class with no true object gets None, never a number.
+    """Figures in percent. A size range or class with no object gets None, never a number.
 
     P and R are at IoU 0.5 and at `score_threshold`, the score that gives the best mean F1.
     """
@@ -60,7 +60,9 @@ def score(
         raise UserError(f"None of the {len(samples)} images to score has a labelled object.")
     if protocol == "ultralytics":  # its validator raises the cap to fit the fullest image
         rules = replace(rules, cap=max(rules.cap, *(len(sample.boxes) for sample in samples)))
-    judge = _Judge(samples, found, len(classes), rules, in_given_order=protocol == "visdrone")
+    evaluator = _Evaluator(
+        samples, found, len(classes), rules, in_given_order=protocol == "visdrone"
+    )
     weights: np.ndarray = np.ones(len(classes))
     if protocol == "visdrone":  # its toolkit counts a class once for each image that holds it
         held = np.concatenate([np.unique(sample.labels) for sample in samples]).astype(int)
@@ -72,9 +74,11 @@ def score(
             return None
         return _percent(np.average(table[present].mean(1), weights=weights[present]))
 
-    ap, recall, by_score = judge.tables(rules.cap)
-    sized = {name: judge.tables(rules.cap, *sides) for name, sides in rules.sizes.items()}
-    capped = {cap: judge.tables(cap)[1] if cap < rules.cap else recall for cap in rules.recall_caps}
+    ap, recall, by_score = evaluator.tables(rules.cap)
+    sized = {name: evaluator.tables(rules.cap, *sides) for name, sides in rules.sizes.items()}
+    capped = {
+        cap: evaluator.tables(cap)[1] if cap < rules.cap else recall for cap in rules.recall_caps
+    }
     best = curves.best_f1(*by_score[~np.isnan(ap[:, 0])].swapaxes(0, 1))
     tables = {"AP": ap, "AP50": ap[:, [0]], "AP75": ap[:, [5]]}
     at_best = {"P": by_score[:, 0, [best]], "R": by_score[:, 1, [best]]}
@@ -83,7 +87,7 @@ def score(
         "cap": rules.cap,
         "cap_per": rules.cap_per,
         "images": len(samples),
-        "over_cap": int((judge.rank >= rules.cap).sum()),
+        "over_cap": int((evaluator.rank >= rules.cap).sum()),
         "ignored": {
             "regions": sum(len(sample.ignored) for sample in samples),
             "crowds": sum(len(sample.crowds) for sample in samples),
@@ -108,7 +112,7 @@ def coco_scores(
     return score(samples, found, classes, "coco")
 
 
-class _Judge:
+class _Evaluator:
     """Every image's detections in one list, by class and then best first."""
 
     def __init__(
@@ -128,7 +132,7 @@ class _Judge:
         order = np.lexsort((-joined.scores, labels))
         self.found, self.rank, self.rules = joined[order], rank[order], rules
         self.starts = labels[order].searchsorted(np.arange(classes + 1))
-        self.truth = Truth.of(samples)
+        self.truth = GroundTruth.of(samples)
         self.pairs = self.truth.candidates(self.found, images[order])
 
     def tables(self, cap: int, low: float = 0, high: float = ANY) -> tuple[np.ndarray, ...]:

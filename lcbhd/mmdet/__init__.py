@@ -3,7 +3,7 @@
 Importing it also registers `WithHDBSNet`, and lets mmdet's R-CNNs run with no compiled mmcv.
 """
 
-from lcbhd.errors import UserError
+from lcbhd.runtime.errors import UserError
 
 try:
     from lcbhd.mmdet import operators

@@ -1,4 +1,4 @@
-"""From pictures to detections, by mmdet's own test step."""
+"""From images to detections, by mmdet's own test step."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -12,7 +12,7 @@ from lcbhd.detections import Detections
 
 
 def detect(model: Any, images: Iterable[np.ndarray], imgsz: int) -> Iterator[Detections]:
-    """Run a model in eval mode on RGB pictures, one by one: PMFM would see a batch's padding."""
+    """Run a model in eval mode on RGB images, one by one: PMFM would see a batch's padding."""
     for image in images:
         small = resize(image, imgsz)
         ratio = np.divide(small.shape[1::-1], image.shape[1::-1]).tolist()

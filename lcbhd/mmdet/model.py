@@ -17,8 +17,8 @@ from torch import Tensor
 
 from lcbhd import models
 from lcbhd.detections import LOWEST_SCORE
-from lcbhd.errors import UserError
 from lcbhd.mmdet.plugin import Refined
+from lcbhd.runtime.errors import UserError
 
 # By path: mmengine finds `mmdet::` names with pkg_resources, which setuptools no longer has.
 CONFIGS = Path(mmdet.__file__).parent / ".mim/configs"
@@ -38,7 +38,7 @@ def each(part: Any) -> list[Any]:
 def config(base: str, num_classes: int, switches: models.RCNNSwitches) -> Any:
     """mmdet's config with our switches, and with BatchNorm unfrozen for a start from scratch."""
     model, width = Config.fromfile(CONFIGS / _FILES[base]).model, switches.width
-    model.data_preprocessor.bgr_to_rgb = False  # our pictures are RGB already
+    model.data_preprocessor.bgr_to_rgb = False  # our images are RGB already
     free = {"depth": switches.depth, "frozen_stages": -1, "norm_eval": False}
     model.backbone.update(free, init_cfg=None)
     if base == "detectors":

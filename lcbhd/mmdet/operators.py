@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from torch import Tensor
 from torchvision import ops
 
-from lcbhd.errors import UserError
+from lcbhd.runtime.errors import UserError
 
 
 def supply() -> None:

@@ -10,7 +10,7 @@ from lcbhd.nn import HDBSNet
 
 
 class Refined:
-    """Comes before a detector class, whose tensors keep their names. A neck sees no picture."""
+    """Comes before a detector class, whose tensors keep their names. A neck sees no image."""
 
     neck: Any
 

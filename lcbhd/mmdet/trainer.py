@@ -1,4 +1,4 @@
-"""mmengine's runner, given our model, our data and our journal."""
+"""mmengine's runner, given our model, our data and our checkpointer."""
 
 from collections import Counter
 from typing import Any
@@ -14,26 +14,26 @@ from mmengine.model import MMDistributedDataParallel
 from mmengine.runner import Runner, set_random_seed
 from torch.utils.data import DataLoader
 
-from lcbhd import processes
 from lcbhd.data import Dataset
-from lcbhd.feed import Feed
-from lcbhd.journal import Journal
+from lcbhd.data.crops import CropDataset
 from lcbhd.mmdet.model import Model, each
 from lcbhd.recipes import RCNNRecipe
+from lcbhd.runs.checkpointer import Checkpointer
+from lcbhd.runtime import distributed
 
 
 class TrainingSet(torch.utils.data.Dataset):
-    def __init__(self, feed: Feed) -> None:
-        self.feed = feed
-        chances = {"horizontal": feed.recipe.fliplr, "vertical": feed.recipe.flipud}
+    def __init__(self, crops: CropDataset) -> None:
+        self.crops = crops
+        chances = {"horizontal": crops.recipe.fliplr, "vertical": crops.recipe.flipud}
         flips = [RandomFlip(chance, direction) for direction, chance in chances.items()]
         self.pipeline = Compose([*flips, PackDetInputs(meta_keys=["img_shape"])])
 
     def __len__(self) -> int:
-        return len(self.feed)
+        return len(self.crops)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        sample, image, boxes = self.feed[index]
+        sample, image, boxes = self.crops[index]
         whole, cut = HorizontalBoxes(boxes), HorizontalBoxes(boxes)
         cut.clip_(image.shape[:2])
         return self.pipeline(
@@ -50,13 +50,17 @@ class TrainingSet(torch.utils.data.Dataset):
 class _Runner(Runner):
     def wrap_model(self, _: None, model: Model) -> Any:
         """The stock one moves the model to a device of its own choice."""
-        if processes.count() == 1:
+        if distributed.count() == 1:
             return model
         return MMDistributedDataParallel(module=model)
 
     def setup_env(self, _: object) -> None:
         """The stock one changes how the whole program starts processes."""
-        self._rank, self._world_size, self._timestamp = processes.rank(), processes.count(), "log"
+        self._rank, self._world_size, self._timestamp = (
+            distributed.rank(),
+            distributed.count(),
+            "log",
+        )
 
     def _init_model_weights(self) -> None:
         """The model comes initialised."""
@@ -71,49 +75,55 @@ class _Runner(Runner):
         """run.json is the record."""
 
 
-class _JournalHook(Hook):
+class _CheckpointerHook(Hook):
     priority = "LOWEST"
 
-    def __init__(self, model: Model, journal: Journal) -> None:
-        self.model, self.journal = model, journal
+    def __init__(self, model: Model, checkpointer: Checkpointer) -> None:
+        self.model, self.checkpointer = model, checkpointer
 
     def _parts(self, runner: Any) -> dict[str, Any]:
         schedules = {f"schedule {i}": part for i, part in enumerate(runner.param_schedulers)}
         return {"model": self.model, "optimizer": runner.optim_wrapper, **schedules}
 
     def before_run(self, runner: Any) -> None:
-        self.journal.resume(self._parts(runner))
-        done, steps = len(self.journal.history), len(runner.train_dataloader)
+        self.checkpointer.resume(self._parts(runner))
+        done, steps = len(self.checkpointer.history), len(runner.train_dataloader)
         runner.train_loop._epoch, runner.train_loop._iter = done, done * steps
-        self.journal.open_bar(steps)
+        self.checkpointer.open_bar(steps)
 
     def before_train_epoch(self, runner: Any) -> None:
-        set_random_seed(self.journal.seed)
+        set_random_seed(self.checkpointer.seed)
         runner.train_dataloader.sampler.set_epoch(runner.epoch)
         self.sums: Any = Counter()
 
     def after_train_iter(self, runner: Any, outputs: dict[str, Any], **_: object) -> None:
         self.sums.update({key: loss.detach() for key, loss in outputs.items() if "loss_" in key})
-        self.journal.bar.update()
+        self.checkpointer.bar.update()
 
     def after_train_epoch(self, runner: Any) -> None:
         steps = len(runner.train_dataloader)
-        self.journal.record(self.model.eval(), {k: float(v) / steps for k, v in self.sums.items()})
-        self.journal.save(self._parts(runner))
+        self.checkpointer.record(
+            self.model.eval(), {k: float(v) / steps for k, v in self.sums.items()}
+        )
+        self.checkpointer.save(self._parts(runner))
 
 
 def fit(
-    model: Model, dataset: Dataset, recipe: RCNNRecipe, device: torch.device, journal: Journal
+    model: Model,
+    dataset: Dataset,
+    recipe: RCNNRecipe,
+    device: torch.device,
+    checkpointer: Checkpointer,
 ) -> Model:
-    """Train `model`, from the journal's checkpoint if there is one, and return it in eval mode."""
+    """Train `model`, from its checkpoint if there is one, and return it in eval mode."""
     for backbone in model.backbones().values() if recipe.frozen else ():
         backbone.frozen_stages, backbone.norm_eval = 1, True
     for sampler in each(model.roi_head.bbox_sampler):
         sampler.num = recipe.rois
-    images = TrainingSet(Feed(dataset.split("train"), recipe))
+    images = TrainingSet(CropDataset(dataset.split("train"), recipe))
     loader = DataLoader(
         images,
-        recipe.batch // processes.count(),
+        recipe.batch // distributed.count(),
         sampler=DefaultSampler(images, seed=recipe.seed),
         num_workers=recipe.workers if device.type == "cuda" else 0,
         collate_fn=pseudo_collate,
@@ -121,13 +131,13 @@ def fit(
     unwanted = ("runtime_info", "timer", "sampler_seed", "logger", "checkpoint")
     _Runner(
         model.to(device).train(),
-        str(journal.checkpoint.parent / ".mmengine"),
+        str(checkpointer.checkpoint.parent / ".mmengine"),
         train_dataloader=loader,
         train_cfg={"by_epoch": True, "max_epochs": recipe.epochs},
         optim_wrapper=_optimiser(recipe, device),
         param_scheduler=_schedule(recipe, recipe.epochs * len(loader)),
         default_hooks=dict.fromkeys(unwanted),
-        custom_hooks=[_JournalHook(model, journal)],
+        custom_hooks=[_CheckpointerHook(model, checkpointer)],
         default_scope=None,
         log_level="ERROR",
         randomness={"seed": recipe.seed},

@@ -8,8 +8,8 @@ from typing import cast
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lcbhd.errors import require_choice
 from lcbhd.nn.hdpm import WIRINGS, conv_norm_relu
+from lcbhd.runtime.errors import require_choice
 
 
 def _aspp(channels: int) -> nn.ModuleList:

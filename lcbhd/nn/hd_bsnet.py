@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from lcbhd.errors import require_choice
 from lcbhd.nn.bsmm import BSMM
 from lcbhd.nn.focus import LAPM, PMFM
 from lcbhd.nn.hdpm import HDPM, WIRINGS
+from lcbhd.runtime.errors import require_choice
 
 FOCUSES = {"pmfm": PMFM, "lapm": LAPM}
 
 
 class HDBSNet(nn.Module):
-    """(the network's input picture, the pyramid from fine to coarse) -> it, with a new P2.
+    """(the network's input image, the pyramid from fine to coarse) -> it, with a new P2.
 
     `hdpm`, `bsmm` and `pmfm` give the rows of the paper's Table 4, and `focus` those of Table 5.
     A part that is switched off is not built.

@@ -3,7 +3,7 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lcbhd.errors import require_choice
+from lcbhd.runtime.errors import require_choice
 
 # `paper` follows the printed equations; `released` is what the authors' public code computes.
 WIRINGS = ("paper", "released")
@@ -37,7 +37,7 @@ class Pzconv(nn.Module):
 
 
 class HDPM(nn.Module):
-    """(the network's input picture, P2) -> a new P2 of the same shape."""
+    """(the network's input image, P2) -> a new P2 of the same shape."""
 
     def __init__(self, channels: int, wiring: str = "paper") -> None:
         super().__init__()

@@ -89,7 +89,7 @@ class SLMamba(nn.Module):
     ) -> None:
         super().__init__()
         self.sdm = sdm
-        self.extent = 0  # when training on windows: the whole picture's side, in cells
+        self.extent = 0  # when training on windows: the whole image's side, in cells
         self.position = nn.Linear(channels + POSITION_WIDTH, channels)
         self.blocks = nn.Sequential(*(Block(channels, bidirectional) for _ in range(layers)))
         self.cbam = CBAM(channels) if cbam else nn.Identity()

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lcbhd.errors import UserError
+from lcbhd.runtime.errors import UserError
 from lcbhd.ssm import cpu_kernels as kernels
 from lcbhd.ssm.lanes import LANES
 

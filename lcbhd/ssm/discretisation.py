@@ -9,7 +9,7 @@ mamba      Ā = exp(ΔA)                    B̄ = ΔB                         wh
 import torch
 from torch import Tensor
 
-from lcbhd.errors import require_choice
+from lcbhd.runtime.errors import require_choice
 
 METHODS = ("zoh", "bilinear", "euler", "mamba")
 

@@ -6,7 +6,7 @@ from importlib import import_module
 import torch
 from torch import Tensor
 
-from lcbhd.errors import UserError
+from lcbhd.runtime.errors import UserError
 
 INSTALL = "pip install --no-build-isolation mamba-ssm"
 _INTERFACE = "mamba_ssm.ops.selective_scan_interface"

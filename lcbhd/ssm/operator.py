@@ -21,7 +21,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lcbhd.errors import UserError
+from lcbhd.runtime.errors import UserError
 
 # Imported at first use: Numba and Triton are slow to load, and Triton is for Linux only.
 KERNELS = {"cpu": "lcbhd.ssm.cpu", "triton": "lcbhd.ssm.triton_scan"}

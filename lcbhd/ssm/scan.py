@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lcbhd.errors import UserError, require_choice
+from lcbhd.runtime.errors import UserError, require_choice
 from lcbhd.ssm import choice, mamba_cuda, operator, parallel, reference
 
 _SCANS: dict[str, Callable[..., tuple[Tensor, Tensor]]] = {

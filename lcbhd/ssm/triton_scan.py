@@ -6,7 +6,7 @@ import torch
 import triton
 from torch import Tensor
 
-from lcbhd.errors import UserError
+from lcbhd.runtime.errors import UserError
 from lcbhd.ssm import triton_kernels as kernels
 
 LANES, TILE, PACK = kernels.LANES.value, kernels.TILE.value, kernels.PACK.value

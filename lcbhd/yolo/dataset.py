@@ -7,7 +7,7 @@ from ultralytics.data import YOLODataset
 from ultralytics.data.augment import RandomPerspective
 
 from lcbhd.data import Sample
-from lcbhd.feed import Feed
+from lcbhd.data.crops import CropDataset
 from lcbhd.recipes import Recipe
 
 
@@ -25,10 +25,10 @@ def _still_visible(box1: np.ndarray, box2: np.ndarray, area_thr: float) -> np.nd
 class TrainingSet(YOLODataset):
     def __init__(self, samples: list[Sample], recipe: Recipe, args: Any, data: Any) -> None:
         # Ultralytics zooms about a window's middle, cuts `crop` pixels out and clips the labels.
-        # The window is twice that wide, so that zooming out shows more picture.
-        self.samples, self.feed = samples, Feed(samples, recipe, reach=2)
+        # The window is twice that wide, so that zooming out shows more image.
+        self.samples, self.crops = samples, CropDataset(samples, recipe, reach=2)
         super().__init__("", imgsz=args.imgsz, batch_size=args.batch, hyp=args, data=data)
-        self.buffer = range(len(samples))  # where mosaics find their other three pictures
+        self.buffer = range(len(samples))  # where mosaics find their other three images
 
     def get_img_files(self, _: str) -> list[str]:
         return [sample.name for sample in self.samples]
@@ -44,10 +44,10 @@ class TrainingSet(YOLODataset):
         return transforms
 
     def __len__(self) -> int:
-        return len(self.feed)
+        return len(self.crops)
 
     def get_image_and_label(self, index: int) -> dict[str, Any]:
-        sample, image, boxes = self.feed[index]
+        sample, image, boxes = self.crops[index]
         label = {
             "im_file": sample.name,
             "img": image[..., ::-1].copy(),  # BGR

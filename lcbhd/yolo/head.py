@@ -13,7 +13,7 @@ from lcbhd.nn import CBAM, HDBSNet, SLMamba
 class Head(Detect):
     """A context module before each level, and BDL's ten numbers after it.
 
-    `refine` is HD-BSNet's block. It needs the picture, so the model calls it.
+    `refine` is HD-BSNet's block. It needs the image, so the model calls it.
     """
 
     def __init__(self, stock: Detect, switches: models.Switches) -> None:

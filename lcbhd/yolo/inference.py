@@ -1,4 +1,4 @@
-"""From pictures to detections: resize, pad, run, suppress, and map back to the picture."""
+"""From images to detections: resize, pad, run, suppress, and map back to the image."""
 
 from collections.abc import Iterable, Iterator
 from itertools import groupby, islice
@@ -8,22 +8,21 @@ import numpy as np
 import torch
 from torchvision.ops import batched_nms, box_convert
 
-from lcbhd import merging
 from lcbhd.data.images import GREY, resize
-from lcbhd.detections import LOWEST_SCORE, Detections
+from lcbhd.detections import LOWEST_SCORE, Detections, voting
 from lcbhd.losses import to_scale_tril
 from lcbhd.recipes import STRIDE
 
 NMS_IOU = 0.6  # Ultralytics' 0.7 lets more duplicates of small objects through
-MAX_BOXES = 30_000  # the best-scoring candidates of a picture that enter NMS; all survivors leave
+MAX_BOXES = 30_000  # the best-scoring candidates of an image that enter NMS; all survivors leave
 BATCH_PIXELS, HELD_PIXELS = 2**18, 2**25  # in a batch, after and before resizing
 
 
 def detect(model: Any, images: Iterable[np.ndarray], imgsz: int) -> Iterator[Detections]:
-    """Run a model in eval mode on RGB pictures.
+    """Run a model in eval mode on RGB images.
 
-    Saliency and CBAM see the padding, so only pictures of one shape share a batch: a result
-    never depends on the pictures around it.
+    Saliency and CBAM see the padding, so only images of one shape share a batch: a result
+    never depends on the images around it.
     """
     for (height, width, _), alike in groupby(images, key=lambda image: image.shape):
         count = max(min(BATCH_PIXELS // imgsz**2, HELD_PIXELS // (height * width)), 1)
@@ -35,30 +34,30 @@ def detect(model: Any, images: Iterable[np.ndarray], imgsz: int) -> Iterator[Det
 def _detect_batch(model: Any, images: list[np.ndarray], imgsz: int) -> list[Detections]:
     small = np.stack([resize(image, imgsz) for image in images])
     size = np.array(images[0].shape[1::-1] * 2, np.float32)  # width, height, width, height
-    to_picture = size / np.array(small.shape[2:0:-1] * 2, np.float32)
+    to_image = size / np.array(small.shape[2:0:-1] * 2, np.float32)
     padding = [(0, 0), (0, -small.shape[1] % STRIDE), (0, -small.shape[2] % STRIDE), (0, 0)]
     padded = torch.from_numpy(np.pad(small, padding, constant_values=GREY))
     decoded, raw = model(padded.to(next(model.parameters()).device).permute(0, 3, 1, 2) / 255)
 
-    def in_picture(index: int, *parts: torch.Tensor) -> Detections:
+    def in_image(index: int, *parts: torch.Tensor) -> Detections:
         corners, scores, labels, cells = parts
         found = Detections(
-            corners.cpu().numpy() * to_picture, scores.cpu().numpy(), labels.cpu().numpy()
+            corners.cpu().numpy() * to_image, scores.cpu().numpy(), labels.cpu().numpy()
         )
         if "spread" in raw:
             # L is in cells. Scaling a coordinate scales its row of L.
             strides = model.model[-1].strides[0, cells, None, None]
             in_pixels = to_scale_tril(raw["spread"][index].T[cells]) * strides
-            scale_tril = in_pixels.cpu().double().numpy() * to_picture[:, None]
+            scale_tril = in_pixels.cpu().double().numpy() * to_image[:, None]
             found.covariance = scale_tril @ scale_tril.transpose(0, 2, 1)
         return found
 
     results, merge = [], model.switches.merge
     for index, outputs in enumerate(decoded):
-        found = in_picture(index, *_suppress(outputs, merging.SAME if merge else NMS_IOU))
+        found = in_image(index, *_suppress(outputs, voting.SAME if merge else NMS_IOU))
         if merge:
-            voters = in_picture(index, *_candidates(outputs, merging.LOWEST_VOTE))
-            found = merging.merged(found, voters)
+            voters = in_image(index, *_candidates(outputs, voting.LOWEST_VOTE))
+            found = voting.box_voting(found, voters)
         found.boxes = found.boxes.clip(0, size)
         inside = np.flatnonzero((found.boxes[:, 2:] > found.boxes[:, :2]).all(1))  # not all padding
         results.append(found[inside])

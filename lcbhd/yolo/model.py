@@ -11,9 +11,9 @@ from ultralytics.utils.torch_utils import initialize_weights
 
 from lcbhd import models, recipes
 from lcbhd.data.images import GREY
-from lcbhd.errors import UserError
 from lcbhd.files import cache_folder
 from lcbhd.nn import fold_norms
+from lcbhd.runtime.errors import UserError
 from lcbhd.yolo.graphs import graph
 from lcbhd.yolo.head import Head, SharedHead
 from lcbhd.yolo.loss import DetectionLoss

@@ -1,4 +1,4 @@
-"""Ultralytics' trainer, given our model, our data and our journal."""
+"""Ultralytics' trainer, given our model, our data and our checkpointer."""
 
 from collections import defaultdict
 from contextlib import suppress
@@ -12,21 +12,21 @@ from ultralytics.utils import DEFAULT_CFG_DICT
 from ultralytics.utils.callbacks import get_default_callbacks
 from ultralytics.utils.torch_utils import init_seeds, unwrap_model
 
-from lcbhd import processes, progress
 from lcbhd.data import Dataset
-from lcbhd.journal import Journal
 from lcbhd.nn import SLMamba
 from lcbhd.recipes import Recipe
+from lcbhd.runs.checkpointer import Checkpointer
+from lcbhd.runtime import distributed, progress
 from lcbhd.yolo.dataset import TrainingSet
 from lcbhd.yolo.model import Model
 from lcbhd.yolo.optimiser import AdamWithMuon, suits_muon
 
 
 def fit(
-    model: Model, dataset: Dataset, recipe: Recipe, device: torch.device, journal: Journal
+    model: Model, dataset: Dataset, recipe: Recipe, device: torch.device, checkpointer: Checkpointer
 ) -> Model:
-    """Train `model`, from the journal's checkpoint if there is one, and return its average."""
-    trainer = Trainer(model, dataset, recipe, device, journal)
+    """Train `model`, from its checkpoint if there is one, and return its average."""
+    trainer = Trainer(model, dataset, recipe, device, checkpointer)
     with suppress(_AlreadyTrained):
         trainer.train()
     return trainer.ema.ema
@@ -34,16 +34,21 @@ def fit(
 
 class Trainer(DetectionTrainer):
     def __init__(
-        self, model: Model, dataset: Dataset, recipe: Recipe, device: torch.device, journal: Journal
+        self,
+        model: Model,
+        dataset: Dataset,
+        recipe: Recipe,
+        device: torch.device,
+        checkpointer: Checkpointer,
     ) -> None:
-        self.dataset, self.recipe, self.journal = dataset, recipe, journal
+        self.dataset, self.recipe, self.checkpointer = dataset, recipe, checkpointer
         arguments = {key: v for key, v in asdict(recipe).items() if key in DEFAULT_CFG_DICT}
         arguments |= {
             "model": "lcbhd",
             "imgsz": recipe.crop or recipe.imgsz,
             "nbs": recipe.nbs or recipe.batch,
             "device": str(device),
-            "save_dir": str(journal.checkpoint.parent / ".ultralytics"),
+            "save_dir": str(checkpointer.checkpoint.parent / ".ultralytics"),
             "optimizer": "AdamW",  # `auto` would ignore lr0
             "cos_lr": True,
             "warmup_bias_lr": 0.0,
@@ -60,9 +65,9 @@ class Trainer(DetectionTrainer):
             if recipe.crop and isinstance(context, SLMamba):
                 context.extent = recipe.imgsz // int(stride)
         self.callbacks = defaultdict(list, get_default_callbacks())
-        self.add_callback("on_train_start", lambda _: journal.open_bar(len(self.train_loader)))
+        self.add_callback("on_train_start", lambda _: checkpointer.open_bar(len(self.train_loader)))
         self.add_callback("on_train_epoch_start", Trainer._seed_epoch)
-        self.add_callback("on_train_batch_end", lambda _: journal.bar.update())
+        self.add_callback("on_train_batch_end", lambda _: checkpointer.bar.update())
 
     def run_callbacks(self, event: str) -> None:
         if event != "on_pretrain_routine_start":  # where loggers such as W&B would go online
@@ -93,22 +98,22 @@ class Trainer(DetectionTrainer):
     def _build_train_pipeline(self) -> None:
         if self.batch_size != self.recipe.batch:  # Ultralytics halves it and starts the epoch again
             progress.note(f"Out of memory: trying batches of {self.batch_size}.")
-        if processes.count() > 1:
+        if distributed.count() > 1:
             # Ultralytics does this itself only for several GPUs of one machine, and then spends
             # every step on a search for unused parameters.
-            self.world_size = processes.count()
+            self.world_size = distributed.count()
             self.model = DistributedDataParallel(self.model)
         super()._build_train_pipeline()
 
     def _seed_epoch(self) -> None:
-        init_seeds(self.journal.seed, deterministic=True)
+        init_seeds(self.checkpointer.seed, deterministic=True)
         if not self.train_loader.num_workers:  # restarting workers would cost a GPU too much
             self.train_loader.reset()
-        self.train_loader.generator.manual_seed(self.journal.seed)
+        self.train_loader.generator.manual_seed(self.checkpointer.seed)
 
     def validate(self) -> tuple[dict[str, float], float]:
-        """Scoring is the journal's job. No epoch is ever chosen for its score."""
-        self.journal.record(self.ema.ema, {name: float(x) for name, x in self.tloss.items()})
+        """Scoring is the checkpointer's job. No epoch is ever chosen for its score."""
+        self.checkpointer.record(self.ema.ema, {name: float(x) for name, x in self.tloss.items()})
         return {}, 0.0
 
     def _parts(self) -> dict[str, Any]:
@@ -116,17 +121,17 @@ class Trainer(DetectionTrainer):
         return {"model": model, "average": self.ema.ema, "optimizer": self.optimizer}
 
     def save_model(self) -> bool:
-        self.journal.save(self._parts(), updates=self.ema.updates)
+        self.checkpointer.save(self._parts(), updates=self.ema.updates)
         return True
 
     def resume_training(self, _: None) -> None:
-        self.ema.updates = self.journal.resume(self._parts()).get("updates", 0)
-        self.start_epoch = len(self.journal.history)
+        self.ema.updates = self.checkpointer.resume(self._parts()).get("updates", 0)
+        self.start_epoch = len(self.checkpointer.history)
         if self.start_epoch == self.epochs:
             raise _AlreadyTrained
 
     def final_eval(self) -> None:
-        """The stock one scores the best epoch on the reported split. We report the last."""
+        """The stock one scores the best epoch on the test set. We report the last."""
 
 
 class _AlreadyTrained(Exception):

@@ -1,0 +1,1 @@
+"""One module for each label format, and what those modules share."""

@@ -1,0 +1,46 @@
+"""SIRST (Dai, Wu, Zhou and Barnard, 2021): infrared targets a few pixels wide, as masks."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from lcbhd.data.dataset import Dataset, Sample, fixed_splits
+from lcbhd.data.images import find_files, image_size, read_image
+from lcbhd.data.readers.folders import child, words
+from lcbhd.runtime.errors import UserError
+
+LAYOUT = "SIRST ('images' beside 'masks')"
+_LISTS = {"train": "train.txt", "tune": "val.txt", "test": "test.txt"}
+
+
+def recognises(path: Path) -> bool:
+    return child(path, "images").is_dir() and any(child(path, "masks").glob("*_pixels0.png"))
+
+
+def read(folder: Path) -> Dataset:
+    """A box for each blob of a mask. The XML files give one box an image, so they are not read."""
+    masks, lists = child(folder, "masks"), child(folder, "idx_427")
+    samples = {file.stem: _sample(file, masks) for file in find_files(child(folder, "images"))}
+    splits = fixed_splits(list(samples.values()))
+    if lists.is_dir():
+        splits = {split: _listed(child(lists, name), samples) for split, name in _LISTS.items()}
+    return Dataset(
+        "SIRST", "sirst", ["target"], [1], list(samples.values()), splits, lists.is_dir()
+    )
+
+
+def _sample(picture: Path, masks: Path) -> Sample:
+    size, mask = image_size(picture), read_image(masks / f"{picture.stem}_pixels0.png")[..., 0]
+    _, _, blobs, _ = cv2.connectedComponentsWithStats((mask > 127).astype(np.uint8), connectivity=8)
+    corners = np.hstack([blobs[1:, :2], blobs[1:, :2] + blobs[1:, 2:4]])  # blob 0 is the ground
+    boxes = corners * np.tile(np.divide(size, mask.shape[::-1]), 2)  # Misc_111's mask is larger
+    labels = np.zeros(len(boxes), np.int64)
+    return Sample(picture.name, picture, *size, boxes.astype(np.float32), labels)
+
+
+def _listed(file: Path, samples: dict[str, Sample]) -> list[Sample]:
+    stems = words(file)
+    if missing := [stem for stem in stems if stem not in samples]:
+        raise UserError(f"{file} lists {missing[0]}, but there is no such image.")
+    return [samples[stem] for stem in stems]

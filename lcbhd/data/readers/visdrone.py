@@ -1,0 +1,110 @@
+"""VisDrone2019-DET (Zhu and colleagues, 2022), with or without its images."""
+
+import re
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from lcbhd.data.dataset import Dataset, Sample
+from lcbhd.data.readers.folders import by_stem, child, files_in, pictures_of, split_folders, words
+from lcbhd.data.readers.labels import (
+    IGNORED,
+    OTHER,
+    SEPARATORS,
+    DatasetBuilder,
+    Labels,
+    class_indices,
+    number_table,
+)
+from lcbhd.files import read_text
+from lcbhd.runtime.errors import UserError
+
+LAYOUT = "VisDrone ('images' beside 'annotations', or the VisDrone2019-DET-* folders)"
+CLASSES = ["pedestrian", "people", "bicycle", "car", "van", "truck", "tricycle"]
+CLASSES += ["awning-tricycle", "bus", "motor"]
+_KINDS = np.array([IGNORED, *range(10), OTHER])  # by category
+_FORM = "left,top,width,height,score,category,truncation,occlusion"
+_LINE = re.compile(r"([-+\d.eE]+ ){7}[-+\d.eE]+")
+_STEM = re.compile(r"(\d{7})_\d+_d_\d+")
+
+
+def recognises(path: Path) -> bool:
+    return bool(_label_folders(path))
+
+
+def read(path: Path) -> Dataset:
+    reading = DatasetBuilder()
+    folders = _label_folders(path)
+    parts = [(split, s) for split, folder in folders for s in _samples(folder, path, reading)]
+    classes = dict(enumerate(CLASSES, 1))
+    return reading.dataset(
+        path, "visdrone", classes, parts, "VisDrone", _sequence, protocol="visdrone"
+    )
+
+
+def _sequence(stem: str) -> str:
+    """Frames of one sequence look alike, so a split takes all of them or none."""
+    return match[1] if (match := _STEM.fullmatch(stem)) else stem
+
+
+def _label_folders(root: Path) -> list[tuple[str, Path]]:
+    if _has_labels(child(root, "annotations")):
+        return [("train", child(root, "annotations"))]
+    if _has_labels(root):
+        return [("train", root)]
+    folders = [(split, child(folder, "annotations")) for split, folder in split_folders(root)]
+    folders += split_folders(child(root, "annotations"))
+    return [(split, folder) for split, folder in folders if _has_labels(folder)]
+
+
+def _has_labels(folder: Path) -> bool:
+    """Whether most opening lines of a few files hold eight numbers; a fault is named later."""
+    lines: list[str] = []
+    for file in islice(files_in(folder, ".txt"), 20):
+        text = file.read_bytes()[:4096].decode("ascii", "ignore").replace("\0", "")
+        lines += filter(None, map(_spaced, text.splitlines()[:20]))
+    return 2 * sum(bool(_LINE.fullmatch(line)) for line in lines) > len(lines)
+
+
+def _samples(folder: Path, root: Path, reading: DatasetBuilder) -> list[Sample]:
+    """The label files say which images count, as in the toolkit: none of the set is empty."""
+    files = by_stem(folder, (".txt",), below=False)
+    files.pop("classes", None)
+    above = folder.resolve().parent if folder.name in ("", "..") else folder.parent
+    images = child(above, "images")
+    if above.name.lower() == "annotations":
+        images = child(child(above.parent, "images"), folder.name.lower())
+    pictures = pictures_of(folder) or pictures_of(images)
+    if folder != root:
+        unlabelled = (picture for stem, picture in pictures.items() if stem not in files)
+        reading.problems += [f"{picture}: it has no label file" for picture in unlabelled]
+    sizes, samples = _sizes(child(above, "sizes.csv")), []
+    for stem, file in files.items():
+        if pictures and folder != root and stem not in pictures:
+            reading.problems.append(f"{file}: there is no image of this name")
+            continue
+        table, where = number_table(file, read_text(file), _FORM, 8)
+        kinds, unscored = _KINDS[class_indices(table[:, 5], range(12), where)], table[:, 4] == 0
+        if (wrong := ~unscored & (table[:, 4] != 1)).any():
+            place = where(int(wrong.argmax()))
+            raise UserError(f"{place}: a label's score is 0 or 1. Detections go to --pred.")
+        table[:, 2:4] += table[:, :2]
+        labels = Labels(table[:, :4], kinds, where, unscored, size=sizes.get(stem, (0, 0)))
+        samples.append(reading.measured(pictures.get(stem) or images / f"{stem}.jpg", labels))
+    return samples
+
+
+def _sizes(file: Path) -> dict[str, tuple[int, int]]:
+    """`stem,width,height` under a header, in place of the images."""
+    sizes = {}
+    for line in words(file) if file.is_file() else []:
+        if match := re.fullmatch(r"(\S+?)(?:\.jpg)? +(\d+) +(\d+)", _spaced(line)):
+            sizes[match[1]] = (int(match[2]), int(match[3]))
+        elif sizes:
+            raise UserError(f"{file}: expected stem,width,height; found {line[:80]!r}.")
+    return sizes
+
+
+def _spaced(line: str) -> str:
+    return " ".join(line.translate(SEPARATORS).split())

@@ -1,0 +1,66 @@
+"""What a detector finds in one image, and the COCO results form that stores it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lcbhd.detections.boxes import coco_boxes
+
+LOWEST_SCORE = 0.001  # that a detector keeps: AP needs the whole precision-recall curve
+# For each level of region, the rᵀ Σ⁻¹ r that bounds it if Σ is right: χ² with 4 degrees of freedom.
+LEVELS = {0.5: 3.3566939800333224, 0.9: 7.779440339734858}
+
+
+@dataclass(eq=False)
+class Detections:
+    """Best first, in the image's own pixels. Index it as you would an array's rows."""
+
+    boxes: np.ndarray  # (n, 4): left, top, right, bottom
+    scores: np.ndarray  # (n,)
+    labels: np.ndarray  # (n,): indices into the classes
+    covariance: np.ndarray | None = None  # (n, 4, 4) of (centre x, centre y, width, height), px²
+    # (n, 2): the factors on the raw covariance that make the 50% and the 90% region right.
+    # `covariance` already includes the second. None means raw.
+    calibration: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Detections":
+        parts: Any = [None if part is None else part[rows] for part in vars(self).values()]
+        return Detections(*parts)
+
+    @staticmethod
+    def join(several: Sequence["Detections"]) -> "Detections":
+        """End to end. A field that any of the detections lacks is left out."""
+        filled = [found for found in several if len(found)] or several
+        columns = zip(*(vars(found).values() for found in filled), strict=True)
+        parts: Any = [None if any(p is None for p in c) else np.concatenate(c) for c in columns]
+        return Detections(*parts)
+
+    def above(self, score: float) -> "Detections":
+        return self[self.scores >= score]
+
+    def limits(self, raw: bool = False) -> np.ndarray:
+        """(n, 2): the largest rᵀ covariance⁻¹ r inside each box's 50% and 90% region."""
+        factors = np.ones((len(self), 2)) if self.calibration is None else self.calibration
+        return np.array([*LEVELS.values()]) * (1 if raw else factors) / factors[:, 1:]
+
+    def to_coco(
+        self, image_id: int, file_name: str, class_ids: list[int], classes: list[str] | None = None
+    ) -> list[dict[str, Any]]:
+        columns = {
+            "category_id": np.array(class_ids)[self.labels],
+            "category": None if classes is None else np.array(classes, object)[self.labels],
+            "bbox": coco_boxes(self.boxes),
+            "score": self.scores,
+            "covariance": self.covariance,
+            "calibration": self.calibration,
+        }
+        given = {key: column.tolist() for key, column in columns.items() if column is not None}
+        return [
+            {"image_id": image_id, "file_name": file_name, **dict(zip(given, row, strict=True))}
+            for row in zip(*given.values(), strict=True)
+        ]

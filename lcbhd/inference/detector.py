@@ -1,0 +1,113 @@
+"""A trained model, ready for images."""
+
+import statistics
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from lcbhd import models
+from lcbhd.data import Sample
+from lcbhd.detections import LEVELS, Detections
+from lcbhd.metrics import calibrate
+from lcbhd.models import weights
+from lcbhd.runtime import devices, progress
+from lcbhd.runtime.errors import UserError
+from lcbhd.slicing import sliced
+
+
+@dataclass(eq=False, repr=False)
+class Detector:
+    """`Detector.load(weights)(image)` gives the image's `Detections`."""
+
+    model: torch.nn.Module
+    card: weights.Card
+    source: Path | None = None  # the file that it was loaded from
+
+    @classmethod
+    def load(cls, path: str | Path, device: str | None = None) -> "Detector":
+        card, tensors = weights.read(path)
+        framework = models.framework(card.model)
+        model = framework.build_model(card.model, len(card.classes), **card.switches)
+        try:
+            model.load_state_dict(tensors)
+        except RuntimeError:
+            raise UserError(f"The tensors in {path} do not fit its model, {card.model}.") from None
+        model.freeze(card.classes)
+        return cls(model.to(devices.choose(device)), card, Path(path).expanduser().absolute())
+
+    def save(self, path: str | Path) -> Path:
+        """Write a weights file with this card: `path`, or the usual one if `path` is a folder."""
+        # Loading fuses layers, so a loaded model's own tensors no longer have the stored layout.
+        tensors = weights.read(self.source)[1] if self.source else self.model.state_dict()
+        file = weights.locate(path)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        weights.write(file, self.card, tensors)
+        return file
+
+    def __call__(self, image: np.ndarray, slice: int | None = None) -> Detections:
+        """For (height, width, 3) RGB bytes: every box down to a score of 0.001.
+
+        With `slice`, the network sees the image in overlapping squares of that many pixels.
+        """
+        if getattr(image, "dtype", None) != np.uint8 or image.shape[2:] != (3,) or not image.size:
+            raise UserError("An image must be a uint8 array of shape (height, width, 3).")
+        return next(self.stream([image])) if slice is None else sliced(self.stream, image, slice)
+
+    def stream(self, images: Iterable[np.ndarray]) -> Iterator[Detections]:
+        card = self.card
+        for found in models.framework(card.model).detect(self.model, images, card.imgsz):
+            if found.covariance is not None and (scale := card.covariance_scale):
+                found.covariance *= scale
+                factors = [card.covariance_scale_50 or scale, scale]
+                found.calibration = np.tile(factors, (len(found), 1))
+            yield found
+
+    def on_samples(self, samples: Sequence[Sample], quiet: bool = False) -> list[Detections]:
+        shown = progress.bar(samples, "Detecting", unit="image", disable=quiet)
+        return list(self.stream(sample.image() for sample in shown))
+
+    def cost(self, samples: Sequence[Sample]) -> dict[str, float]:
+        """Millions of parameters, GFLOPs on a square image, and images a second, one by one.
+
+        The speed is the median over up to a second of these samples, with resizing and NMS.
+        """
+        side, seconds = self.card.imgsz, list[float]()
+        with FlopCounterMode(display=False) as counter:
+            self(cv2.resize(samples[0].image(), (side, side)))
+        for sample in takewhile(lambda _: sum(seconds) < 1, samples[:50]):
+            image, started = sample.image(), time.perf_counter()
+            self(image)
+            seconds.append(time.perf_counter() - started)
+        return {
+            "params": round(sum(p.numel() for p in self.model.parameters()) / 1e6, 3),
+            "gflops": round(counter.get_total_flops() / 1e9, 3),
+            "fps": round(1 / statistics.median(seconds), 2),
+        }
+
+    def calibrated(
+        self, samples: Sequence[Sample], found: Sequence[Detections] | None = None
+    ) -> "Detector":
+        """The same model, with 50% and 90% regions that hold those shares of these samples' boxes.
+
+        The samples must have the model's classes, and be neither trained on nor reported.
+        `found` spares the work if you have `self.on_samples(samples)` already.
+        """
+        found = self.on_samples(samples) if found is None else found
+        if found and all(each.covariance is None for each in found):
+            raise UserError(f"This {self.card.model} gives no covariance. Train with box_loss=bdl.")
+        half, most = (calibrate(samples, found, level) for level in LEVELS)
+        now = self.card.covariance_scale
+        if not half or not most:
+            state = "as they were" if now else "raw"
+            progress.note(f"Too few objects were found to calibrate: covariances stay {state}.")
+            return self
+        half, most = half * (now or 1), most * (now or 1)
+        card = replace(self.card, covariance_scale=most, covariance_scale_50=half)
+        return replace(self, card=card)

@@ -1,0 +1,80 @@
+"""The weights file: safetensors, with what is needed to rebuild the model in its metadata."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from lcbhd.files import write_atomically
+from lcbhd.runtime.errors import UserError
+
+FORMAT = "1"
+FILE_NAME = "weights.safetensors"
+
+
+@dataclass(frozen=True)
+class Card:
+    """Each field is one metadata entry, as JSON."""
+
+    model: str
+    switches: dict[str, Any]
+    classes: list[str]
+    class_ids: list[int]
+    imgsz: int
+    # The factors on a raw covariance that make its 90% and its 50% region right. None means raw.
+    covariance_scale: float | None = None
+    covariance_scale_50: float | None = None  # files of version 0.1 lack it
+
+    def __post_init__(self) -> None:
+        valid = (
+            isinstance(self.switches, dict)
+            and len(self.classes) == len(self.class_ids) > 0
+            and isinstance(self.imgsz, int)
+            and 64 <= self.imgsz <= 4096
+            and all(s is None or s > 0 for s in (self.covariance_scale, self.covariance_scale_50))
+        )
+        if not valid:
+            raise ValueError("inconsistent model card")
+
+
+def locate(path: str | Path) -> Path:
+    path = Path(path).expanduser()
+    return path / FILE_NAME if path.is_dir() else path
+
+
+def write(path: Path, card: Card, tensors: dict[str, Tensor]) -> None:
+    metadata = {key: json.dumps(value) for key, value in asdict(card).items()}
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    write_atomically(path, save(plain, metadata | {"lcbhd_format": FORMAT}))
+
+
+def read(path: str | Path) -> tuple[Card, dict[str, Tensor]]:
+    """From a weights file, or a run's folder. Never runs code from the file."""
+    path = locate(path)
+    if not path.is_file():
+        raise UserError(f"{path} does not exist. `lcbhd train` leaves {FILE_NAME} in its folder.")
+    try:
+        with safe_open(path, "pt") as file:
+            metadata, names = file.metadata() or {}, file.keys()
+            tensors = {name: file.get_tensor(name) for name in names}
+    except SafetensorError:
+        with path.open("rb") as raw:
+            start = raw.read(9)  # safetensors has a length of eight bytes, then JSON
+        if start.startswith((b"PK", b"\x80")) and not start.endswith(b"{"):
+            raise UserError(
+                f"{path} is a pickle, which can run code when opened. Give a run's {FILE_NAME}."
+            ) from None
+        raise UserError(f"{path} is cut short or is not safetensors. Copy it again.") from None
+    if (version := metadata.get("lcbhd_format")) is None:
+        raise UserError(f"{path} was not written by `lcbhd train`: it names no model.")
+    if version != FORMAT:
+        raise UserError(f"{path} has format {version}; this lcbhd reads {FORMAT}. Upgrade lcbhd.")
+    try:
+        entries = {key: json.loads(metadata[key]) for key in Card.__annotations__ & metadata.keys()}
+        return Card(**entries), tensors
+    except (TypeError, ValueError):
+        raise UserError(f"{path} has damaged metadata. Copy it again.") from None

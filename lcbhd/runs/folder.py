@@ -1,0 +1,70 @@
+"""A run's folder: claimed once, held by one process, and never overwritten."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from lcbhd.runtime import distributed
+from lcbhd.models import weights
+from lcbhd.runtime.errors import UserError
+from lcbhd.files import RUNS, read_json
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+
+    @property
+    def weights(self) -> Path:
+        return self.folder / weights.FILE_NAME
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.folder / "checkpoint.pt"
+
+    @property
+    def plan_file(self) -> Path:
+        return self.folder / "run.json"
+
+    @property
+    def metrics_file(self) -> Path:
+        """Written last, so that it marks a finished run."""
+        return self.folder / "metrics.json"
+
+    @property
+    def plan(self) -> dict[str, Any]:
+        """Model, switches, recipe and the names in each split."""
+        return read_json(self.plan_file)
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """Scores on the test set, and a `history` row for each epoch."""
+        return read_json(self.metrics_file)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """The system lets go of the lock when a process dies, so a killed run can resume."""
+        lock = FileLock(self.folder / ".lock", blocking=False)
+        try:
+            if distributed.rank() == 0:
+                lock.acquire()
+        except Timeout:
+            raise UserError(f"Another process is training in {self.folder}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+
+def latest(name: str) -> Path:
+    """The most recently started of the default folders for this name."""
+    pattern = re.compile(re.escape(name) + r"(-\d+)?")
+    plans = [plan for plan in RUNS.glob("*/run.json") if pattern.fullmatch(plan.parent.name)]
+    if not plans:
+        raise UserError(f"There is no run of {name} in {RUNS}/ to resume. Name one with --out.")
+    return max(plans, key=lambda plan: plan.stat().st_mtime).parent

@@ -1,0 +1,1 @@
+"""What any part may need while it runs: errors, progress, devices, processes and settings."""
