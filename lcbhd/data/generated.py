@@ -7,7 +7,9 @@ import numpy as np
 import skimage.data
 from numpy.typing import ArrayLike
 
-from lcbhd.data.dataset import Dataset, Sample, fixed_splits
+from lcbhd.data.dataset import Dataset
+from lcbhd.data.sample import Sample
+from lcbhd.data.splits import fixed_splits
 from lcbhd.runtime.errors import UserError
 
 PHOTOGRAPHS = ("grass", "gravel", "brick", "coffee", "rocket", "chelsea")  # CC0 or public domain

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from lcbhd.data.dataset import Dataset, Sample
+from lcbhd.data.dataset import Dataset
 from lcbhd.data.images import resize
 from lcbhd.data.loading import load
+from lcbhd.data.sample import Sample
 from lcbhd.files import RUNS, new_folder, printable, write_atomically
 from lcbhd.runtime.errors import UserError
 

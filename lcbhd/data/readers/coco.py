@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lcbhd.data.dataset import Dataset, Sample
+from lcbhd.data.dataset import Dataset
 from lcbhd.data.readers.folders import (
     PICTURE_FOLDERS,
     child,
@@ -19,6 +19,7 @@ from lcbhd.data.readers.folders import (
     subfolders,
 )
 from lcbhd.data.readers.labels import LARGEST, DatasetBuilder, Labels
+from lcbhd.data.sample import Sample
 from lcbhd.files import read_json
 from lcbhd.runtime.errors import UserError
 

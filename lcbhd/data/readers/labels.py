@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from lcbhd.data.dataset import Dataset, Sample, fixed_splits
+from lcbhd.data.dataset import Dataset
 from lcbhd.data.images import header, turn_boxes
+from lcbhd.data.sample import Sample
+from lcbhd.data.splits import fixed_splits
 from lcbhd.runtime.errors import UserError
 
 IGNORED, OTHER = -1, -2  # in place of a class index: a region for every class; an object of none

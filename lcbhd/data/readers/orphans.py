@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from lcbhd.data.dataset import Sample
 from lcbhd.data.images import SUFFIXES, walk
 from lcbhd.data.readers.folders import split_below
+from lcbhd.data.sample import Sample
 from lcbhd.runtime.errors import UserError
 
 FORMATS = {".txt": "YOLO", ".xml": "Pascal VOC"}

@@ -5,9 +5,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from lcbhd.data.dataset import Dataset, Sample, fixed_splits
+from lcbhd.data.dataset import Dataset
 from lcbhd.data.images import find_files, image_size, read_image
 from lcbhd.data.readers.folders import child, words
+from lcbhd.data.sample import Sample
+from lcbhd.data.splits import fixed_splits
 from lcbhd.runtime.errors import UserError
 
 LAYOUT = "SIRST ('images' beside 'masks')"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lcbhd.data.dataset import Dataset, Sample
+from lcbhd.data.dataset import Dataset
 from lcbhd.data.readers.folders import by_stem, child, files_in, pictures_of, split_folders, words
 from lcbhd.data.readers.labels import (
     IGNORED,
@@ -17,6 +17,7 @@ from lcbhd.data.readers.labels import (
     class_indices,
     number_table,
 )
+from lcbhd.data.sample import Sample
 from lcbhd.files import read_text
 from lcbhd.runtime.errors import UserError
 

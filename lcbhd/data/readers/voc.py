@@ -9,7 +9,7 @@ from xml.parsers import expat
 
 import numpy as np
 
-from lcbhd.data.dataset import Dataset, Sample
+from lcbhd.data.dataset import Dataset
 from lcbhd.data.images import find_files
 from lcbhd.data.readers.folders import (
     PICTURE_FOLDERS,
@@ -27,6 +27,7 @@ from lcbhd.data.readers.folders import (
 )
 from lcbhd.data.readers.labels import LARGEST, DatasetBuilder, Labels
 from lcbhd.data.readers.orphans import account
+from lcbhd.data.sample import Sample
 from lcbhd.runtime.errors import UserError
 
 LAYOUT = "Pascal VOC or DUT Anti-UAV (XML files beside the images, or in 'Annotations' or 'xml')"

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from lcbhd.data.dataset import Dataset, Sample
+from lcbhd.data.dataset import Dataset
 from lcbhd.data.readers.folders import by_stem, child, files_in, listed_stems, pictures_of
 from lcbhd.data.readers.labels import IGNORED, DatasetBuilder, Labels, class_indices, number_table
+from lcbhd.data.sample import Sample
 from lcbhd.files import read_text
 
 LAYOUT = "WiderPerson ('Images' beside 'Annotations', which holds NAME.jpg.txt)"

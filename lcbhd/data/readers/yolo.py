@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from lcbhd.data.dataset import Dataset, Sample
+from lcbhd.data.dataset import Dataset
 from lcbhd.data.images import SUFFIXES, find_files, image_size, path_order
 from lcbhd.data.readers.folders import (
     child,
@@ -25,6 +25,7 @@ from lcbhd.data.readers.folders import (
 )
 from lcbhd.data.readers.labels import DatasetBuilder, Labels, class_indices, number_table
 from lcbhd.data.readers.orphans import account, mostly_xml
+from lcbhd.data.sample import Sample
 from lcbhd.files import read_text
 from lcbhd.runtime.errors import UserError
 
