@@ -1,18 +1,22 @@
 """The Mamba block (Gu and Dao, 2023), with mamba-ssm's parameter names and initialisation."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lcbhd.runtime.errors import UserError
 from lcbhd.ssm.scan import selective_scan
 
 
 class Mamba(nn.Module):
     """(batch, length, d_model) -> the same shape. Token t sees tokens 0..t only.
 
-    The state dict loads into `mamba_ssm.Mamba` of the same sizes, and back.
+    The state dict loads into `mamba_ssm.Mamba` of the same sizes, and back. `scan` is a
+    function to call in place of `selective_scan`. It gets no `backend` argument.
     """
 
     def __init__(
@@ -22,10 +26,14 @@ class Mamba(nn.Module):
         d_conv: int = 4,
         expand: int = 2,
         backend: str = "auto",
+        *,
+        scan: Callable[..., Tensor] | None = None,
     ) -> None:
         super().__init__()
+        if scan is not None and (backend != "auto" or not callable(scan)):
+            raise UserError("scan must be a function like selective_scan, given without a backend.")
         dim, rank = expand * d_model, math.ceil(d_model / 16)
-        self.backend = backend
+        self.backend, self.scan = backend, scan
         self.sizes = [rank, d_state, d_state]
         self.in_proj = nn.Linear(d_model, 2 * dim, bias=False)
         self.conv1d = nn.Conv1d(dim, dim, d_conv, groups=dim)
@@ -47,10 +55,10 @@ class Mamba(nn.Module):
         low_rank, B, C = self.x_proj(u).split(self.sizes, dim=-1)  # LCB-Net eq. 7-8
         delta = F.linear(low_rank, self.dt_proj.weight)  # eq. 9; the scan adds bias and softplus
         A = -self.A_log.float().exp()
-        y = selective_scan(
-            u.mT, delta.mT, A, B.mT, C.mT, self.D, z.mT, self.dt_proj.bias,
-            delta_softplus=True, backend=self.backend,
-        )  # fmt: skip
+        scan = self.scan or partial(selective_scan, backend=self.backend)
+        y = scan(
+            u.mT, delta.mT, A, B.mT, C.mT, self.D, z.mT, self.dt_proj.bias, delta_softplus=True
+        )
         return self.out_proj(y.mT)
 
     def _causal_conv(self, u: Tensor) -> Tensor:
