@@ -1,12 +1,16 @@
-"""Boxes on images."""
+"""Boxes on images: on a figure's axes, or into the pixels of an image of any size."""
 
 from collections.abc import Sequence
 from functools import cache
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from lcbhd.detections import TO_CORNERS, Detections
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 # Okabe and Ito's colour-blind-safe palette, then three of Paul Tol's.
 COLOURS = [
@@ -21,6 +25,36 @@ CELL = 4  # pixels a side, in the map of where a label would hide something
 
 def class_colour(label: int) -> str:
     return COLOURS[label % len(COLOURS)]
+
+
+def show_boxes(
+    ax: "Axes",
+    image: np.ndarray | None,
+    boxes: Any,
+    labels: Sequence[int] | np.ndarray | None = None,
+    texts: Sequence[str] | None = None,
+    **style: Any,
+) -> None:
+    """Draw (left, top, right, bottom) boxes, coloured by label, on an image or on what is there.
+
+    Pixel (0, 0) covers the square from 0 to 1, as it does for the boxes.
+    """
+    from matplotlib.patches import Rectangle
+    from matplotlib.patheffects import withStroke
+
+    if image is not None:
+        ax.imshow(image, extent=(0, image.shape[1], image.shape[0], 0))
+        ax.set(xlabel="x (pixels)", ylabel="y (pixels)")
+    for index, (left, top, right, bottom) in enumerate(np.asarray(boxes).tolist()):
+        colour = "white" if labels is None else class_colour(labels[index])
+        look: dict[str, Any] = {"fill": False, "edgecolor": colour, "linewidth": 1.3} | style
+        ax.add_patch(Rectangle((left, top), right - left, bottom - top, **look))
+        if texts is not None:
+            outline = [withStroke(linewidth=2, foreground="black")]
+            ax.text(
+                left, top, texts[index], color=look["edgecolor"], fontsize=8, va="bottom",
+                path_effects=outline, clip_on=True, parse_math=False,
+            )  # fmt: skip
 
 
 def annotate(image: np.ndarray, found: Detections, classes: Sequence[str]) -> Image.Image:

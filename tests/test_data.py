@@ -119,7 +119,9 @@ def test_what_is_left_out_is_reported(folder):
     (folder / "labels/0006.txt").rename(folder / "labels/stray.txt")
     dataset = load(folder)
     assert len(dataset.samples) == 20 and dataset.samples[5].boxes.shape == (0, 4)
-    assert "0004.txt, line 1" in dataset.problems[0] and "stray.txt" in dataset.problems[1]
+    assert "0004.txt, line 1" in str(dataset.problems[0]) and "stray.txt" in str(
+        dataset.problems[1]
+    )
 
 
 def test_yaml_splits_never_overlap(folder):
@@ -170,17 +172,17 @@ def test_nwpu_by_hand(nwpu):
         load(nwpu)
 
 
-def test_pictures_are_turned_upright(tmp_path):
-    picture, exif = Image.new("RGB", (40, 20)), Image.Exif()
-    picture.paste("white", (0, 0, 10, 10))
+def test_images_are_turned_upright(tmp_path):
+    image, exif = Image.new("RGB", (40, 20)), Image.Exif()
+    image.paste("white", (0, 0, 10, 10))
     exif[0x0112] = 6  # to be shown turned clockwise
-    picture.save(tmp_path / "a.jpg", exif=exif)
+    image.save(tmp_path / "a.jpg", exif=exif)
     assert image_size(tmp_path / "a.jpg") == (20, 40)
     assert read_image(tmp_path / "a.jpg")[:8, -8:].min() > 200
 
 
 @pytest.mark.parametrize("mode", ["L", "LA", "P", "RGBA", "I;16"])
-def test_any_picture_mode_gives_rgb_bytes(tmp_path, mode):
+def test_any_image_mode_gives_rgb_bytes(tmp_path, mode):
     grey = np.array([[0, 51, 255]], np.uint8)
     deep = Image.fromarray(grey.astype(np.uint16) * 16)
     (deep if mode == "I;16" else Image.fromarray(grey).convert(mode)).save(tmp_path / "a.png")
@@ -239,7 +241,7 @@ def test_an_absent_test_set_does_not_stop_training(folder, entry, problems):
 
 
 @pytest.mark.parametrize("values, grey", [([np.nan, 1, 2, 6], [0, 0, 51, 255]), ([7, 7], [0, 0])])
-def test_float_pictures_with_gaps_or_no_contrast(tmp_path, values, grey):
+def test_float_images_with_gaps_or_no_contrast(tmp_path, values, grey):
     Image.fromarray(np.array([values], np.float32)).save(tmp_path / "a.tif")
     assert read_image(tmp_path / "a.tif")[0, :, 0].tolist() == grey
 
@@ -288,7 +290,7 @@ def test_the_limit_on_pixels_is_read_from_the_header(tmp_path, suffix, height):
             read(file)
 
 
-def test_a_picture_cut_short_is_named(tmp_path):
+def test_an_image_cut_short_is_named(tmp_path):
     Image.fromarray(scenes(1).samples[0].image()).save(file := tmp_path / "a.jpg")
     file.write_bytes(file.read_bytes()[:900])
     with pytest.raises(UserError, match="a.jpg.*truncated"):
@@ -296,10 +298,10 @@ def test_a_picture_cut_short_is_named(tmp_path):
 
 
 def test_training_sees_grey_in_ignored_places_but_every_labelled_object():
-    picture, box = np.zeros((10, 20, 3), np.uint8), np.array([[2.5, 2, 4, 4]])
+    image, box = np.zeros((10, 20, 3), np.uint8), np.array([[2.5, 2, 4, 4]])
     regions = {"ignored": np.array([[-3, -3, 6, 6]]), "crowds": np.array([[15, 5, 25, 8]])}
     expected = np.zeros((10, 20), np.uint8)
     expected[:6, :6] = expected[5:8, 15:] = GREY
     expected[2:4, 2:4] = 0
-    painted = Sample("a", picture, 20, 10, box, np.array([0]), **regions).training_image()
-    assert (painted == expected[..., None]).all() and not picture.any()
+    painted = Sample("a", image, 20, 10, box, np.array([0]), **regions).training_image()
+    assert (painted == expected[..., None]).all() and not image.any()

@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import shutil
+import socket
 import subprocess
 import sys
 import threading
@@ -16,7 +17,7 @@ from PIL import Image
 
 from lcbhd import UserError
 from lcbhd.cli import main
-from lcbhd.data import downloads, get, scenes, show
+from lcbhd.data import archives, downloads, get, scenes, show
 from lcbhd.data.downloads import Download
 
 BOXES = sum(len(sample.boxes) for sample in scenes(20, size=64).samples)
@@ -46,6 +47,7 @@ def test_show_as_json_without_torch(folder):
         (folder / "labels/0004.txt", 4, True),
         (folder / "labels/0004.txt", 2, False),
     ]
+    assert [p["kind"] for p in facts["problems"]] == ["empty-box", "repeated-box"]
     assert Image.open("figures/samples.jpg").width > 1000 and not Path("runs").exists()
 
 
@@ -71,13 +73,13 @@ def test_show_never_writes_into_the_dataset_or_over_a_file(folder, monkeypatch):
 
 def test_show_in_a_notebook(monkeypatch, capsys):
     shown = []
-    monkeypatch.setattr("IPython.display.display", lambda *pictures: shown.extend(pictures))
+    monkeypatch.setattr("IPython.display.display", lambda *images: shown.extend(images))
     show(scenes(3))._ipython_display_()
-    assert [picture.format for picture in shown] == ["png", "jpeg"]
+    assert [image.format for image in shown] == ["png", "jpeg"]
     assert "scenes: 3 images" in capsys.readouterr().out
 
 
-def test_show_needs_no_pictures(tmp_path):
+def test_show_needs_no_images(tmp_path):
     (tmp_path / "a.txt").write_text("1,2,3,4,1,4,0,0\n1,2,3,4,0,11,0,0\n1,2,3,4,0,0,0,0\n")
     summary = show(tmp_path)
     counts = [summary.facts[key] for key in ("boxes", "others", "ignored_regions")]
@@ -137,8 +139,8 @@ def test_get_checks_unpacks_and_never_replaces(offer, yolo_folder, capsys):
 
 
 def test_get_joins_several_files_and_admits_to_no_checksum(offer, yolo_folder, capsys):
-    archives = {f"{name}.zip": zipped(yolo_folder / name) for name in ("images", "labels")}
-    offer(archives | {"classes.txt": b"a\nb\nc"})
+    zips = {f"{name}.zip": zipped(yolo_folder / name) for name in ("images", "labels")}
+    offer(zips | {"classes.txt": b"a\nb\nc"})
     assert show(get("toy")).facts["classes"] == ["a", "b", "c"]
     assert "no published checksum" in capsys.readouterr().err
 
@@ -147,7 +149,7 @@ def test_get_joins_several_files_and_admits_to_no_checksum(offer, yolo_folder, c
     "spoil, options, message",
     [
         (lambda content: None, {}, "404"),
-        (lambda content: content, {"missing": 9}, "broke off"),
+        (lambda content: content, {"missing": 9}, "IncompleteRead"),
         (lambda content: content, {"missing": 2**40}, "over 8 GiB"),
         (lambda content: content, {"sha256": "0" * 64}, "does not match its SHA-256"),
         (lambda content: content, {"boxes": BOXES + 1}, "not the whole dataset"),
@@ -176,6 +178,17 @@ def test_an_archive_cannot_fill_the_disk(offer, monkeypatch):
     with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("zeros", bytes(10**6))
     offer({".zip": content.getvalue()})
-    monkeypatch.setattr(downloads, "MAX_BYTES", 10**5)
+    monkeypatch.setattr(archives, "MAX_BYTES", 10**5)
     with pytest.raises(UserError, match="unpacks to more"):
         get("toy")
+
+
+def test_with_no_network_the_way_on_is_given(tmp_path, monkeypatch):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))  # the port is ours, and refuses connections
+        address = f"http://127.0.0.1:{deaf.getsockname()[1]}/toy.zip"
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setattr(downloads, "DOWNLOADS", {"toy": Download({"": address}, {}, "")})
+        with pytest.raises(UserError, match=f"(?s)Cannot download {address}.*by hand"):
+            get("toy", tmp_path)
+    assert not any(tmp_path.iterdir())

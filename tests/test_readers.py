@@ -14,7 +14,7 @@ WIDTH, HEIGHT = 64, 32
 NAMES = ["ant", "bee", "cat"]
 
 
-def picture(path, size=(WIDTH, HEIGHT), **options):
+def save_image(path, size=(WIDTH, HEIGHT), **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.new("RGB", size).save(path, **options)
 
@@ -86,9 +86,9 @@ LAYOUTS = {  # format, and where images and labels go
 
 
 def build(root, layout, truth):
-    form, pictures, labels = LAYOUTS[layout]
+    form, images, labels = LAYOUTS[layout]
     for stem, rows in truth.items():
-        picture(root / pictures.format(stem))
+        save_image(root / images.format(stem))
         if form != "coco":
             write(root / labels.format(stem), xml(rows) if form == "voc" else text(form, rows))
     if form == "coco":
@@ -208,7 +208,7 @@ def test_visdrone_as_numpy_saves_it_and_under_a_title(tmp_path):
 
 
 def test_a_folder_with_no_labels_names_the_layouts(tmp_path):
-    picture(tmp_path / "images/1.jpg")
+    save_image(tmp_path / "images/1.jpg")
     write(tmp_path / "package.json", '{"name": "x"}')
     with pytest.raises(UserError, match="(?s)WiderPerson.*VisDrone.*YOLO.*COCO.*VOC"):
         load(tmp_path)
@@ -219,15 +219,19 @@ def test_visdrone_keeps_what_the_toolkit_sees(tmp_path):
     lines += ["7,7,9,0,0,0,0,0", "8,8,2,2,0,11,0,0", "9,9,2,0,1,4,0,0", "3,3,2,2,0,4,0,0"]
     write(tmp_path / "annotations/a.txt", "\n".join(lines))
     for name in ("a.jpg", "unlabelled.jpg"):
-        picture(tmp_path / "images" / name)
+        save_image(tmp_path / "images" / name)
     dataset = load(tmp_path)
     (sample,) = dataset.samples
     assert sample.boxes.tolist() == [[1, 2, 4, 6], [1, 2, 4, 6], [60, 2, 69, 6]]
     assert [dataset.classes[label] for label in sample.labels] == ["motor", "motor", "pedestrian"]
     assert sample.ignored.tolist() == [[5, 5, 14, 14], [7, 7, 16, 7]] and dataset.others == 1
     assert sample.crowds.tolist() == [[3, 3, 5, 5]] and sample.crowd_labels.tolist() == [3]
-    assert "unlabelled.jpg" in dataset.problems[0] and "line 7" in dataset.problems[1]
-    assert sorted(note.split("line ")[1][0] for note in dataset.suspects) == ["2", "3", "5"]
+    assert "unlabelled.jpg" in str(dataset.problems[0]) and "line 7" in str(dataset.problems[1])
+    assert {suspect.line: suspect.kind for suspect in dataset.suspects} == {
+        2: "repeated-box",
+        3: "box-beyond-image",
+        5: "empty-region",
+    }
 
 
 def test_visdrone_splits_keep_sequences_whole(tmp_path):
@@ -236,7 +240,7 @@ def test_visdrone_splits_keep_sequences_whole(tmp_path):
         folder = tmp_path / name / (name if part == "train" else "")  # as Windows unpacks it
         for stem in (f"{n:07}_0000{frame}_d_0000005" for n in numbers for frame in range(3)):
             write(folder / f"annotations/{stem}.txt", "1,1,5,5,1,4,0,0")
-    picture(tmp_path / "VisDrone2019-DET-test-challenge/images/0000099_00000_d_0000001.jpg")
+    save_image(tmp_path / "VisDrone2019-DET-test-challenge/images/0000099_00000_d_0000001.jpg")
 
     def sequences(folder):
         return {key: {int(stem[:7]) for stem in part} for key, part in stems(load(folder)).items()}
@@ -258,7 +262,7 @@ def test_widerperson(tmp_path, truth):
     dataset = load(tmp_path)
     assert dataset.samples[0].ignored.tolist() == [[1, 2, 3, 4], [5, 6, 7, 8]]
     assert [len(part) for part in dataset.splits.values()] == [2, 1, 2] and not dataset.problems
-    assert "counts 3 boxes of 2" in dataset.suspects[0]
+    assert "counts 3 boxes of 2" in str(dataset.suspects[0])
 
 
 def test_a_coco_file_alone_keeps_ids_areas_and_crowds(tmp_path):
@@ -272,7 +276,7 @@ def test_a_coco_file_alone_keeps_ids_areas_and_crowds(tmp_path):
     assert (empty.id, sample.id, sample.width, dataset.class_ids) == (14, 21, WIDTH, [0, 5, 90])
     assert sample.boxes.tolist() == [[1.5, 2, 4.5, 6]] and sample.areas.tolist() == [7.5]
     assert sample.crowds.tolist() == [[0, 0, 9, 9]] and sample.crowd_labels.tolist() == [1]
-    assert "annotation 3" in dataset.problems[0] and "annotation 4" in dataset.problems[1]
+    assert "annotation 3" in str(dataset.problems[0]) and "annotation 4" in str(dataset.problems[1])
     with pytest.raises(UserError, match="3.jpg is missing"):
         sample.image()
 
@@ -284,7 +288,7 @@ def test_ai_tod_counts_each_image_once(tmp_path, truth, where, absent):
     parts = {"train": keys[:3], "val": keys[3:5], "trainval": keys[:5], "test": keys[5:]}
     for split, part in parts.items():
         for stem in part:
-            picture(tmp_path / where.format(split) / f"{stem}.jpg")
+            save_image(tmp_path / where.format(split) / f"{stem}.jpg")
         old, new = {stem: [[0, 1, 1, 2, 2]] for stem in part}, {stem: truth[stem] for stem in part}
         if split != absent:
             write(tmp_path / f"annotations/aitod_{split}_v1.json", json.dumps(coco(old)))
@@ -304,7 +308,7 @@ def test_ai_tod_counts_each_image_once(tmp_path, truth, where, absent):
 def test_coco_as_its_makers_ship_it(tmp_path, truth):
     for split in ("train2017", "val2017"):  # with the same file names, as many exports have
         for stem in truth:
-            picture(tmp_path / split / f"{stem}.jpg")
+            save_image(tmp_path / split / f"{stem}.jpg")
         for task in ("instances", "captions", "person_keypoints"):
             write(tmp_path / f"annotations/{task}_{split}.json", json.dumps(coco(truth)))
     write(tmp_path / "annotations/test.json", json.dumps(coco({"9": []})))
@@ -322,17 +326,19 @@ def test_coco_as_its_makers_ship_it(tmp_path, truth):
 
 
 @pytest.mark.parametrize(
-    "pictures, labels",
+    "images, labels",
     [("{}/img", "{}/xml"), ("{}", "{}"), ("images/{}", "annotations/{}")],  # DUT Anti-UAV's first
 )
-def test_voc_in_split_folders(tmp_path, truth, pictures, labels):
+def test_voc_in_split_folders(tmp_path, truth, images, labels):
     for split in ("train", "val", "test"):
         for stem, rows in truth.items():
-            picture(tmp_path / pictures.format(split) / f"{stem}.jpg")
+            save_image(tmp_path / images.format(split) / f"{stem}.jpg")
             write(tmp_path / labels.format(split) / f"{stem}.xml", xml(rows * (split != "test")))
     dataset = load(tmp_path)
     assert {k: len(part) for k, part in dataset.splits.items()} == {"train": 5, "tune": 1, "val": 6}
-    assert len({s.name for s in dataset.samples}) == 12 and "test images" in dataset.problems[0]
+    assert len({s.name for s in dataset.samples}) == 12 and "test images" in str(
+        dataset.problems[0]
+    )
 
 
 def test_vocdevkit_lists_difficult_objects_and_parts(tmp_path, truth):
@@ -350,7 +356,7 @@ def test_vocdevkit_lists_difficult_objects_and_parts(tmp_path, truth):
         write(year / f"ImageSets/Main/{split}.txt", "".join(f"{n:06}\n" for n in numbers))
     dataset = load(tmp_path)
     assert [len(part) for part in dataset.splits.values()] == [2, 1, 1, 1]
-    assert dataset.classes == NAMES and "000006.xml: no split lists it" in dataset.problems[0]
+    assert dataset.classes == NAMES and "000006.xml: no split lists it" in str(dataset.problems[0])
     first = dataset.samples[0]
     assert (first.crowds.tolist(), first.crowd_labels.tolist()) == ([[1, 2, 4, 6]], [2])
 
@@ -367,9 +373,9 @@ def test_a_list_of_classes_orders_vocs_and_closes_it(tmp_path, truth):
 
 
 @pytest.mark.parametrize("recorded, box", [((32, 64), [1, 2, 4, 6]), ((64, 32), [26, 1, 30, 4])])
-def test_labels_drawn_before_a_picture_was_turned_turn_with_it(tmp_path, recorded, box):
+def test_labels_drawn_before_an_image_was_turned_turn_with_it(tmp_path, recorded, box):
     (exif := Image.Exif())[0x0112] = 6
-    picture(tmp_path / "a.jpg", exif=exif)
+    save_image(tmp_path / "a.jpg", exif=exif)
     write(tmp_path / "a.xml", xml([[0, 1, 2, 3, 4]], recorded))
     dataset = load(tmp_path)
     assert dataset.samples[0].boxes.tolist() == [box] and dataset.samples[0].width == 32
@@ -389,8 +395,11 @@ def test_real_visdrone_quirks(real_data):
     quirks = load(real_data / "visdrone-sample/quirks")
     assert len(quirks.samples) == 9 and max(len(s.boxes) for s in quirks.samples) == 902
     (problem,) = quirks.problems
-    assert "9999985_00000_d_0000020.txt, line 12" in problem
-    assert sum("repeats" in note for note in quirks.suspects) == 3 and len(quirks.suspects) == 5
+    assert "9999985_00000_d_0000020.txt, line 12" in str(problem)
+    assert (
+        sum(note.kind == "repeated-box" for note in quirks.suspects) == 3
+        and len(quirks.suspects) == 5
+    )
 
 
 def test_real_truth_is_the_same_in_two_formats(real_data):
@@ -409,14 +418,14 @@ def test_classes_that_differ_only_in_case_are_suspect(tmp_path, truth):
     (tmp_path / "classes.txt").write_text("\n".join(names))
     dataset = load(tmp_path)
     assert dataset.classes == names and len(dataset.suspects) == 1
-    assert dataset.suspects[0].endswith("differ only in case")
+    assert dataset.suspects[0].reason.endswith("differ only in case")
 
 
-def place(root, truth, pictures, labels, numbers=range(1, 7)):
+def place(root, truth, images, labels, numbers=range(1, 7)):
     """`images` is a folder; `labels` is a folder and a suffix, such as "labels/val.txt"."""
     folder, suffix = labels.rsplit(".", 1)
     for stem in (f"{n:06}" for n in numbers):
-        picture(root / pictures / f"{stem}.jpg")
+        save_image(root / images / f"{stem}.jpg")
         content = xml(truth[stem]) if suffix == "xml" else text("yolo", truth[stem])
         write(root / folder / f"{stem}.{suffix}", content)
 
@@ -426,7 +435,7 @@ def held_out(dataset):
 
 
 @pytest.mark.parametrize(
-    "pictures, labels, train, val",
+    "images, labels, train, val",
     [
         ("obj_{}_data", "obj_{}_data.txt", "Train", "Validation"),
         ("images/{}", "labels/{}.txt", "train_set", "val_set"),
@@ -436,10 +445,10 @@ def held_out(dataset):
         ("{}_photos", "annotations/{}.xml", "train", "val"),
     ],
 )
-def test_split_folders_of_any_name_are_held_out(tmp_path, truth, pictures, labels, train, val):
+def test_split_folders_of_any_name_are_held_out(tmp_path, truth, images, labels, train, val):
     root = tmp_path / "val/my_test_data"
-    place(root, truth, pictures.format(train), labels.format(train))
-    place(root, truth, pictures.format(val), labels.format(val), (2, 4))
+    place(root, truth, images.format(train), labels.format(train))
+    place(root, truth, images.format(val), labels.format(val), (2, 4))
     write(root / "train.txt", "\n".join(truth))  # the names repeat, so only folders can tell
     dataset = load(root.parent)
     assert held_out(dataset) == [2, 4] and len(dataset.samples) == 8 and not dataset.problems
@@ -456,10 +465,12 @@ def test_yolo_split_lists(tmp_path, truth, folder, lists):
         write(tmp_path / lists / f"{split}.txt", "".join(f"data/{n:06}.jpg\n" for n in numbers))
     dataset = load(tmp_path)
     assert held_out(dataset) == [2, 4] and len(dataset.samples) == 5
-    assert "000009: it is listed" in dataset.problems[0] and "000006.jpg" in dataset.problems[1]
+    assert "000009: it is listed" in str(dataset.problems[0]) and "000006.jpg" in str(
+        dataset.problems[1]
+    )
 
 
-def test_a_picture_called_test_makes_no_split(tmp_path, truth):
+def test_an_image_called_test_makes_no_split(tmp_path, truth):
     place(tmp_path, truth, "", ".txt")
     for suffix in (".jpg", ".txt"):
         (tmp_path / f"000002{suffix}").rename(tmp_path / f"test{suffix}")
@@ -471,11 +482,11 @@ def test_a_picture_called_test_makes_no_split(tmp_path, truth):
 def test_misplaced_labels_are_reported_or_stop_the_command(tmp_path, truth, suffix):
     place(tmp_path, truth, "images/train", f"labels/train.{suffix}", (1, 2, 3))
     place(tmp_path, truth, "images/train/day2", f"labels/day2.{suffix}", (4,))
-    picture(tmp_path / "images/test/9.jpg")
+    save_image(tmp_path / "images/test/9.jpg")
     write(tmp_path / "README.txt", "6 images of 3 classes")
     dataset = load(tmp_path)
     assert rows_of(dataset) == {stem: truth[stem] for stem in list(truth)[:3]}
-    label, image, _ = dataset.problems
+    label, image, _ = map(str, dataset.problems)
     assert f"000004.{suffix}: " in label and "000004.jpg: " in image
     place(tmp_path, truth, "images/val", f"labels/valid.{suffix}", (5, 6))
     with pytest.raises(UserError, match=f"No 'val' image.*valid.000005.{suffix}"):
@@ -496,7 +507,7 @@ def test_a_flat_voc_folder_has_its_subfolders_read(tmp_path, truth):
     place(tmp_path, truth, "more/deeper", "more/deeper.xml", (2,))
     dataset = load(tmp_path)
     assert rows_of(dataset) == truth and len(dataset.problems) == 1
-    assert "deeper" in dataset.problems[0]
+    assert "deeper" in str(dataset.problems[0])
 
 
 @pytest.mark.parametrize("most, few, form", [(".xml", ".txt", "voc"), (".txt", ".xml", "yolo")])
@@ -506,7 +517,7 @@ def test_the_commoner_format_is_read_and_the_other_reported(tmp_path, truth, mos
     write(tmp_path / "classes.txt", "\n".join(NAMES))
     dataset = load(tmp_path)
     assert dataset.format == form and rows_of(dataset) == dict(list(truth.items())[:5])
-    files = [problem.rpartition(": ")[0][-10:] for problem in dataset.problems]
+    files = [problem.file[-10:] for problem in dataset.problems]
     assert files == [f"000005{few}", f"000006{few}", "000006.jpg"]
 
 
@@ -515,7 +526,7 @@ def test_cvat_exports(tmp_path, truth):
     write(tmp_path / "train.txt", "".join(f"data/images/train/{stem}.jpg\n" for stem in truth))
     write(tmp_path / "data.yaml", "path: .\ntrain: train.txt\n")
     assert rows_of(load(tmp_path)) == truth
-    picture(tmp_path / "own/images/1.jpg")
+    save_image(tmp_path / "own/images/1.jpg")
     write(tmp_path / "own/annotations.xml", "<annotations><image name='1.jpg'/></annotations>")
     with pytest.raises(UserError, match="CVAT's own XML is not read.*COCO"):
         load(tmp_path / "own")
@@ -531,13 +542,15 @@ def test_roboflow_exports_name_their_classes(tmp_path, truth):
         assert load(tmp_path / "a.json").classes == names
 
 
-def test_voc_pictures_are_found_by_name_if_only_one_fits(tmp_path, truth):
+def test_voc_images_are_found_by_name_if_only_one_fits(tmp_path, truth):
     place(tmp_path, truth, "photos", "annotations.xml")
     for name in ("SegmentationClass/000002.png", "photos/9.jpg"):
-        picture(tmp_path / name)
+        save_image(tmp_path / name)
     dataset = load(tmp_path)
     assert [s.source for s in dataset.samples] == [tmp_path / f"photos/{s}.jpg" for s in truth]
-    assert dataset.problems == [f"{tmp_path / 'photos/9.jpg'}: it has no label file"]
-    picture(tmp_path / "thumbnails/000002.jpg")
+    assert list(map(str, dataset.problems)) == [
+        f"{tmp_path / 'photos/9.jpg'}: it has no label file"
+    ]
+    save_image(tmp_path / "thumbnails/000002.jpg")
     with pytest.raises(UserError, match="000002.xml may label.*called images"):
         load(tmp_path)

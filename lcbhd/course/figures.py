@@ -1,19 +1,14 @@
 """One look for every figure, and the few plots that several lessons draw."""
 
 import inspect
-from collections.abc import Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
-import numpy as np
 import torch
 from cycler import cycler
 from IPython.display import Markdown, display
-from matplotlib.axes import Axes
-from matplotlib.patches import Rectangle
-from matplotlib.patheffects import withStroke
 
-from lcbhd import drawing
+from lcbhd.drawing import show_boxes as show_boxes
 
 # Okabe and Ito's palette, which survives the common kinds of colour blindness.
 COLOURS = {
@@ -53,33 +48,6 @@ def show_source(*things: Any) -> None:
     """The package's own code, as installed."""
     code = "\n\n".join(inspect.cleandoc("\n" + inspect.getsource(thing)) for thing in things)
     display(Markdown(f"```python\n{code}\n```"))
-
-
-def show_boxes(
-    ax: Axes,
-    image: np.ndarray | None,
-    boxes: Any,
-    labels: Sequence[int] | np.ndarray | None = None,
-    texts: Sequence[str] | None = None,
-    **style: Any,
-) -> None:
-    """Draw (left, top, right, bottom) boxes, coloured by label, on an image or on what is there.
-
-    Pixel (0, 0) covers the square from 0 to 1, as it does for the boxes.
-    """
-    if image is not None:
-        ax.imshow(image, extent=(0, image.shape[1], image.shape[0], 0))
-        ax.set(xlabel="x (pixels)", ylabel="y (pixels)")
-    for index, (left, top, right, bottom) in enumerate(np.asarray(boxes).tolist()):
-        colour = "white" if labels is None else drawing.class_colour(labels[index])
-        look: dict[str, Any] = {"fill": False, "edgecolor": colour, "linewidth": 1.3} | style
-        ax.add_patch(Rectangle((left, top), right - left, bottom - top, **look))
-        if texts is not None:
-            outline = [withStroke(linewidth=2, foreground="black")]
-            ax.text(
-                left, top, texts[index], color=look["edgecolor"], fontsize=8, va="bottom",
-                path_effects=outline, clip_on=True, parse_math=False,
-            )  # fmt: skip
 
 
 class LiveCurves:

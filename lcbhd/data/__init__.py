@@ -4,7 +4,9 @@ from lcbhd.data.dataset import Dataset
 from lcbhd.data.downloads import get
 from lcbhd.data.generated import scenes
 from lcbhd.data.loading import load
+from lcbhd.data.pixels import to_rgb
+from lcbhd.data.problems import Problem
 from lcbhd.data.sample import Sample
 from lcbhd.data.summary import show
 
-__all__ = ["Dataset", "Sample", "get", "load", "scenes", "show"]
+__all__ = ["Dataset", "Problem", "Sample", "get", "load", "scenes", "show", "to_rgb"]

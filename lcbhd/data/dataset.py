@@ -1,10 +1,17 @@
 """The one form that every reader gives."""
 
-from collections.abc import Sequence
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
+from lcbhd.data import arrays
+from lcbhd.data.checks import LabelChecker
+from lcbhd.data.problems import Problem
 from lcbhd.data.sample import Sample
+from lcbhd.data.splits import fixed_splits
 from lcbhd.runtime.errors import UserError, require_choice
 
 
@@ -16,12 +23,31 @@ class Dataset:
     class_ids: list[int]  # what the label files call each class; results files do the same
     samples: list[Sample]
     splits: dict[str, list[Sample]]  # train, tune, and val or test or both
-    own_splits: bool = False  # whether its makers chose what is held out
+    own_splits: bool = False  # whether its makers chose the test set
     overhead: bool = False  # seen from above, so that no side is up
-    problems: list[str] = field(default_factory=list)  # what was left out, with file and line
+    problems: list[Problem] = field(default_factory=list)  # what was left out
     protocol: str = "coco"  # how its makers score it
-    suspects: list[str] = field(default_factory=list)  # what looks wrong but was kept, likewise
+    suspects: list[Problem] = field(default_factory=list)  # what looks wrong but was kept
     others: int = 0  # labelled objects of no class, such as VisDrone's "others"
+
+    @staticmethod
+    def from_samples(
+        samples: Iterable[Sample | tuple[Any, Any, Any]],
+        classes: Sequence[str],
+        splits: arrays.Splits | None = None,
+        name: str = "samples",
+    ) -> "Dataset":
+        """A dataset from `Sample`s or (image, boxes, labels) tuples, checked and split as usual.
+
+        image: a file's path, or an array or tensor of grey, RGB or RGBA pixels of any depth.
+        boxes: (objects, 4), each left, top, right, bottom in pixels.
+        labels: for each box, an index into `classes` or a name from it.
+        splits: the split of each sample, or the samples of each split by index or name, such as
+            {"val": range(80, 100)}. Without `train`, all other samples are trained on.
+        """
+        builder, names = DatasetBuilder(), arrays.class_names(classes)
+        parts = arrays.parts(samples, names, splits, builder)
+        return builder.dataset(Path(name), "samples", dict(enumerate(names, 1)), parts, name)
 
     @property
     def reported(self) -> str:
@@ -57,6 +83,74 @@ class Dataset:
         sizes = ", ".join(f"{len(part)} {name}" for name, part in self.splits.items())
         boxes = sum(len(sample.boxes) for sample in self.samples)
         return f"{self.name}: {sizes} images; {boxes} boxes of {len(self.classes)} classes"
+
+
+class DatasetBuilder(LabelChecker):
+    """Gathers a reader's samples into a dataset."""
+
+    def dataset(
+        self,
+        path: Path,
+        format: str,
+        classes: dict[int, str],
+        parts: list[tuple[str, Sample]],
+        name: str = "",
+        group: Callable[[str], str] | None = None,
+        **traits: Any,
+    ) -> Dataset:
+        """`classes` has names by id, and `parts` each sample with the split that its makers chose.
+
+        A scored image is never trained on.
+        """
+        listed: dict[str, list[Sample]] = {}
+        for split, sample in dict.fromkeys(parts):
+            listed.setdefault(split, []).append(sample)
+        if not any(len(s.boxes) + len(s.crowds) + len(s.ignored) for _, s in parts):
+            cause = f" Left out {self.problems[0]}." if self.problems else ""
+            raise UserError(f"{path} has no boxes in its {len(parts)} labelled images.{cause}")
+        if len(listed) > 1 and "test" in listed and not any(len(s.boxes) for s in listed["test"]):
+            self.report("unlabelled-test-set", path, len(listed.pop("test")))
+        samples = list(dict.fromkeys(sample for split, sample in parts if split in listed))
+        _name_apart(samples)
+        splits, own_splits = _split(listed, group)
+        uses, spellings = Counter(classes.values()), dict[str, str]()
+        for text in uses:
+            if (first := spellings.setdefault(text.casefold(), text)) != text:
+                self.report("class-case", path, first, text)
+        return Dataset(
+            name or path.resolve().stem, format,
+            [text if uses[text] == 1 else f"{text} ({key})" for key, text in classes.items()],
+            list(classes), samples, splits,
+            own_splits=own_splits, problems=self.problems, suspects=self.suspects,
+            others=self.others, **traits,
+        )  # fmt: skip
+
+
+def _split(
+    listed: dict[str, list[Sample]], group: Callable[[str], str] | None
+) -> tuple[dict[str, list[Sample]], bool]:
+    """The makers' splits, completed by the fixed ones, and whether the makers chose a test set."""
+    own = {split: listed[split] for split in ("tune", "val", "test") if split in listed}
+    # Such as COCO128's val, which is its training set, or a folder that has nothing but val.
+    pool = listed.get("train", []) + listed.get("trainval", []) or next(iter(own.values()))
+    own = {split: part for split, part in own.items() if not set(pool) <= set(part)}
+    scored, has_test_set = {s for part in own.values() for s in part}, bool(own.keys() - {"tune"})
+    rest = [sample for sample in dict.fromkeys(pool) if sample not in scored]
+    splits = fixed_splits(rest, not has_test_set, group)
+    if "tune" in own:
+        splits["train"] = splits["train"] + splits["tune"]
+    return splits | own, has_test_set
+
+
+def _name_apart(samples: list[Sample]) -> None:
+    """Images that share a file name are called by their paths."""
+    uses = Counter(sample.name for sample in samples)
+    if len(uses) < len(samples):
+        paths = {s: s.source.absolute() for s in samples if isinstance(s.source, Path)}
+        root = os.path.commonpath([path.parent for path in paths.values()])
+        for sample, path in paths.items():
+            if uses[sample.name] > 1:
+                sample.name = path.relative_to(root).as_posix()
 
 
 def image_ids(names: Sequence[str]) -> list[int]:

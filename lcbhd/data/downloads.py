@@ -1,21 +1,15 @@
 """`lcbhd data get`: a public dataset, checked, or the steps that fetch it by hand."""
 
-import hashlib
 import tempfile
-import zipfile
-import zlib
 from dataclasses import dataclass
-from http.client import HTTPException
-from pathlib import Path, PureWindowsPath
-from urllib.request import urlopen
+from pathlib import Path
+from typing import Any
 
+from lcbhd.data import archives
 from lcbhd.data.loading import load
 from lcbhd.data.readers.folders import entries
 from lcbhd.runtime import progress
 from lcbhd.runtime.errors import UserError, require_choice
-
-MAX_BYTES = 8 * 2**30  # of one download, and of what it unpacks to
-MAX_FILES = 200_000
 
 
 @dataclass(frozen=True)
@@ -104,24 +98,41 @@ def get(name: str, root: str | Path = "data") -> Path:
     return folder
 
 
+@dataclass
+class _Meter:
+    """The progress bar that pooch drives. It also stops a download that is too large."""
+
+    bar: Any
+    total: int = 0
+    received: int = 0
+
+    def update(self, size: int) -> None:
+        self.received += size
+        if max(self.total, self.received) > archives.MAX_BYTES:
+            raise OSError(f"it is over {archives.MAX_BYTES / 2**30:g} GiB")
+        self.bar.total = self.total or None
+        self.bar.update(size)
+
+    def reset(self) -> None:
+        self.received = self.bar.n = 0
+
+    def close(self) -> None:
+        self.bar.close()
+
+
 def _fetch(address: str, file: Path, sha256: str) -> Path:
-    digest = hashlib.sha256()
+    import pooch
+
+    progress.note(f"Downloading {address}")
     try:
-        with urlopen(address, timeout=60) as reply, file.open("wb") as sink:
-            size, label = reply.length, address.rpartition("/")[2]
-            with progress.bar((), label, total=size, unit="B", unit_scale=True) as bar:
-                while chunk := reply.read(2**18):
-                    if max(size or 0, sink.tell() + len(chunk)) > MAX_BYTES:
-                        raise OSError(f"it is over {MAX_BYTES / 2**30:g} GiB")
-                    digest.update(chunk)
-                    bar.update(sink.write(chunk))
-            if size and sink.tell() != size:
-                raise OSError("it broke off")
-    except (OSError, HTTPException) as error:
+        with progress.bar((), address.rpartition("/")[2], unit="B", unit_scale=True) as bar:
+            pooch.HTTPDownloader(_Meter(bar), chunk_size=2**14, timeout=60)(address, file, None)
+    except OSError as error:
         raise UserError(
-            f"Cannot download {address}: {error}. Try again, or fetch and unpack it by hand."
+            f"Cannot download {address}: {error}\nCheck the network and try again, or fetch and "
+            "unpack the file by hand, and give its folder to --data."
         ) from None
-    if sha256 and digest.hexdigest() != sha256:
+    if sha256 and pooch.file_hash(str(file)) != sha256:
         raise UserError(f"{address} does not match its SHA-256. Nothing was kept; try again.")
     return file
 
@@ -129,18 +140,7 @@ def _fetch(address: str, file: Path, sha256: str) -> Path:
 def _unpack(file: Path, address: str) -> Path:
     """The archive's contents, less the one folder that most wrap them in."""
     folder = file.with_suffix("")
-    try:
-        with zipfile.ZipFile(file) as archive:
-            # zipfile makes no links, and writes no more of a member than its stated size.
-            members = archive.infolist()
-            if len(members) > MAX_FILES or sum(m.file_size for m in members) > MAX_BYTES:
-                raise UserError(f"{address} unpacks to more than a dataset should. It is refused.")
-            for path in (PureWindowsPath(member.filename) for member in members):
-                if path.anchor or ".." in path.parts:
-                    raise UserError(f"{address} would write outside its folder. It is refused.")
-            archive.extractall(folder, progress.bar(members, "Unpacking"))
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-        raise UserError(f"{address} is not a sound archive ({error}). Try again.") from None
+    archives.unpack(file, folder, address)
     file.unlink()
     inside = list(entries(folder))
     return Path(inside[0]) if len(inside) == 1 and inside[0].is_dir() else folder

@@ -1,4 +1,4 @@
-"""Generated scenes: small shapes on public-domain photographs, with a truth that is known."""
+"""Generated scenes: small shapes on public-domain photographs, with exact ground truth."""
 
 from functools import cache
 
@@ -49,7 +49,7 @@ def scenes(
     contrast: how opaque objects are, from 0 to 1.
     label_noise: a 4×4 covariance, in pixels², of errors added to each label's (centre x,
         centre y, width, height). The images do not change, so the same call without it
-        gives the truth.
+        gives the exact boxes.
     far_cue: all objects look alike and lie in the lower half. A lamp in the top rows sets their
         class: orange for "east", blue for "west".
     """

@@ -1,10 +1,9 @@
 """Image files. Sizes, pixels and labels all refer to the image the right way up."""
 
 import os
-import struct
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import cv2
@@ -77,24 +76,8 @@ def _opened(path: Path) -> Iterator[tuple[Image.Image, int]]:
 
 def header(path: Path) -> tuple[tuple[int, int], int]:
     """The upright (width, height), and the rotation tag. Decodes nothing."""
-    if (size := _untagged_jpeg(path)) and 0 < size[0] * size[1] <= MAX_PIXELS:
-        return size, 1
     with _opened(path) as (image, tag):
         return (image.height, image.width) if tag > 4 else image.size, tag
-
-
-def _untagged_jpeg(path: Path) -> tuple[int, int] | None:
-    """The size of a JPEG with no metadata, as benchmarks' are: Pillow takes five times as long."""
-    with suppress(OSError, struct.error), path.open("rb", buffering=0) as file:
-        start, at, size = file.read(1024), 2, None
-        while start.startswith(b"\xff\xd8"):
-            marker, length, _, height, width = struct.unpack_from(">HHBHH", start, at)
-            if marker in (0xFFC0, 0xFFC2):  # the frame, baseline or progressive
-                size = (width, height)
-            elif marker not in (0xFFE0, 0xFFDB, 0xFFC4, 0xFFFE):  # JFIF, tables, a comment
-                return size if marker == 0xFFDA else None  # the pixels start
-            at += 2 + length
-    return None
 
 
 def image_size(path: Path) -> tuple[int, int]:

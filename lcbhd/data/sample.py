@@ -29,6 +29,11 @@ class Sample:
     areas: np.ndarray | None = None  # of each object, where its label gives one, as COCO's do
     id: int | str | None = None  # where its label file gives one
 
+    @property
+    def has_image(self) -> bool:
+        """Labels can be read and scored without their images."""
+        return not isinstance(self.source, Path) or self.source.is_file()
+
     def image(self) -> np.ndarray:
         """(height, width, 3) RGB bytes."""
         return read_image(self.source) if isinstance(self.source, Path) else self.source
@@ -39,14 +44,14 @@ class Sample:
         if not len(regions):
             return image
         painted = image.copy()
-        for window in _windows(regions):
-            painted[window] = GREY
-        for window in _windows(self.boxes):
-            painted[window] = image[window]
+        for region in _slices(regions):
+            painted[region] = GREY
+        for region in _slices(self.boxes):
+            painted[region] = image[region]
         return painted
 
 
-def _windows(boxes: np.ndarray) -> list[tuple[slice, slice]]:
+def _slices(boxes: np.ndarray) -> list[tuple[slice, slice]]:
     """The rows and columns that each box touches."""
     corners = np.hstack([np.floor(boxes[:, :2]), np.ceil(boxes[:, 2:])]).clip(0).astype(int)
     return [np.s_[top:bottom, left:right] for left, top, right, bottom in corners]

@@ -9,16 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from lcbhd.data.dataset import Dataset
+from lcbhd.data.checks import LARGEST, Labels
+from lcbhd.data.dataset import Dataset, DatasetBuilder
+from lcbhd.data.problems import Place
 from lcbhd.data.readers.folders import (
-    PICTURE_FOLDERS,
+    IMAGE_FOLDERS,
     child,
     files_in,
     split_folders,
     split_of,
     subfolders,
 )
-from lcbhd.data.readers.labels import LARGEST, DatasetBuilder, Labels
 from lcbhd.data.sample import Sample
 from lcbhd.files import read_json
 from lcbhd.runtime.errors import UserError
@@ -37,8 +38,8 @@ def recognises(path: Path) -> bool:
 
 
 def read(path: Path) -> Dataset:
-    reading = DatasetBuilder()
-    files = {"train": path} if path.is_file() else _choose(_candidates(path), reading)
+    builder = DatasetBuilder()
+    files = {"train": path} if path.is_file() else _choose(_candidates(path), builder)
     root = Path(os.path.normpath((path.parent if path.is_file() else path).absolute()))
     root = root.parent if root.name.lower() == "annotations" else root
     classes: dict[int, str] = {}
@@ -47,7 +48,7 @@ def read(path: Path) -> Dataset:
         content = read_json(file)
         try:
             if split == "test" and len(files) > 1 and not content.get("annotations"):
-                reading.problems.append(f"{file}: these test images have no boxes")
+                builder.report("unlabelled-test-set", file, len(content["images"]))
                 continue
             own = dict(
                 sorted((int(c["id"]), str(c["name"]).strip()) for c in content["categories"])
@@ -55,7 +56,7 @@ def read(path: Path) -> Dataset:
             if own != (classes := classes or own):
                 first = next(iter(files.values()))
                 raise UserError(f"{file} and {first} differ in their categories. Make them agree.")
-            samples = _samples(file, content, list(classes), _picture_folders(file, root), reading)
+            samples = _samples(file, content, list(classes), _image_folders(file, root), builder)
         except UserError:
             raise
         except _FAULTS:
@@ -73,8 +74,8 @@ def read(path: Path) -> Dataset:
     names = re.sub("[-_]", "", " ".join(file.name.lower() for file in files.values()))
     if "aitod" in names or set(classes.values()) == AI_TOD:
         name = "AI-TOD-v2" if "aitodv2" in names else "AI-TOD"
-        return reading.dataset(path, "aitod", classes, parts, name, overhead=True, protocol="aitod")
-    return reading.dataset(path, "coco", classes, parts)
+        return builder.dataset(path, "aitod", classes, parts, name, overhead=True, protocol="aitod")
+    return builder.dataset(path, "coco", classes, parts)
 
 
 def _candidates(root: Path) -> list[tuple[str | None, Path]]:
@@ -88,7 +89,7 @@ def _candidates(root: Path) -> list[tuple[str | None, Path]]:
     return sorted(found, key=lambda pair: pair[1])
 
 
-def _choose(found: list[tuple[str | None, Path]], reading: DatasetBuilder) -> dict[str, Path]:
+def _choose(found: list[tuple[str | None, Path]], builder: DatasetBuilder) -> dict[str, Path]:
     """One file a split. COCO ships captions beside its boxes, and AI-TOD has two editions."""
     chosen = [pair for pair in found if not pair[1].name.lower().startswith(_OTHER_TASKS)] or found
     chosen = [pair for pair in chosen if "aitodv2" in pair[1].name.lower()] or chosen
@@ -103,12 +104,13 @@ def _choose(found: list[tuple[str | None, Path]], reading: DatasetBuilder) -> di
             )
         if rivals and not (split == "trainval" and {"train", "val"} <= set(files)):
             files[split] = rivals[0]
-    unused = (file for own, file in found if (own, file) not in chosen)
-    reading.problems += [f"{file}: other label files come first" for file in unused]
+    for own, file in found:
+        if (own, file) not in chosen:
+            builder.report("superseded", file)
     return files
 
 
-def _picture_folders(file: Path, root: Path) -> list[Path]:
+def _image_folders(file: Path, root: Path) -> list[Path]:
     """Where a file's images may be. Never in another split's folder: names can repeat there."""
     own = split_of(file.stem, *Path(os.path.relpath(file.parent, root)).parts[::-1])
     shared = {"train", "val", "trainval"} if own == "trainval" else {own, "trainval"}
@@ -118,7 +120,7 @@ def _picture_folders(file: Path, root: Path) -> list[Path]:
         return [
             each
             for split, each in named
-            if each.name.lower() in (*PICTURE_FOLDERS, "data", "default")
+            if each.name.lower() in (*IMAGE_FOLDERS, "data", "default")
             or (split and (not own or split in shared))
         ]
 
@@ -127,7 +129,7 @@ def _picture_folders(file: Path, root: Path) -> list[Path]:
 
 
 def _samples(
-    file: Path, content: Any, ids: list[int], folders: list[Path], reading: DatasetBuilder
+    file: Path, content: Any, ids: list[int], folders: list[Path], builder: DatasetBuilder
 ) -> list[Sample]:
     index, rows = {key: place for place, key in enumerate(ids)}, defaultdict(list)
     for number, entry in enumerate(content["annotations"], 1):
@@ -153,23 +155,23 @@ def _samples(
     for image in images:
         name = str(image.get("file_name") or image["id"]).replace("\\", "/")
         places = (f / n for n in dict.fromkeys((name, name.rpartition("/")[2])) for f in folders)
-        if (picture := next(filter(Path.is_file, places), None)) is None:
-            missing.append(picture := folders[0] / name)
+        if (path := next(filter(Path.is_file, places), None)) is None:
+            missing.append(path := folders[0] / name)
         size = (round(float(image.get("width") or 0)), round(float(image.get("height") or 0)))
-        samples.append(reading.measured(picture, _labels(file, rows.pop(image["id"], []), size)))
+        samples.append(builder.measured(path, _labels(file, rows.pop(image["id"], []), size)))
         samples[-1].id = image["id"]
-    if len(missing) < len(images):
-        reading.suspects += [f"{picture}: this image is missing" for picture in missing]
-    strays = sorted(row[-1] for part in rows.values() for row in part)
-    reading.problems += [f"{file}, annotation {n}: no image has its image_id" for n in strays]
+    for path in missing if len(missing) < len(images) else []:
+        builder.report("missing-image", path)
+    for number in sorted(row[-1] for part in rows.values() for row in part):
+        builder.report("unknown-image-id", Place(file, annotation=number))
     return samples
 
 
 def _labels(file: Path, rows: list[Any], size: tuple[int, int]) -> Labels:
     table = np.fromiter(chain.from_iterable(rows), np.float64).reshape(-1, 8)
 
-    def where(row: int) -> str:
-        return f"{file}, annotation {table[row, 7]:.0f}"
+    def where(row: int) -> Place:
+        return Place(file, annotation=int(table[row, 7]))
 
     if not (finite := abs(table[:, :4]) < LARGEST).all():
         raise UserError(f"{where(int(finite.all(1).argmin()))}: its bbox is not finite.")

@@ -12,7 +12,7 @@ from lcbhd.runtime.errors import UserError
 
 SPLITS = {"train": "train", "val": "val", "valid": "val", "validation": "val"}
 SPLITS |= {"test": "test", "testing": "test", "training": "train", "trainval": "trainval"}
-PICTURE_FOLDERS = ("images", "jpegimages", "img", "imgs")
+IMAGE_FOLDERS = ("images", "jpegimages", "img", "imgs")
 CLASS_LISTS = ("classes.txt", "predefined_classes.txt", "_darknet.labels", ".names")
 
 
@@ -108,7 +108,7 @@ def by_stem(folder: Path, suffixes: tuple[str, ...], below: bool = True) -> dict
     return found
 
 
-def pictures_of(folder: Path) -> dict[str, Path]:
+def images_of(folder: Path) -> dict[str, Path]:
     """Those in its folder of images, or else those that lie in it."""
-    inner = child(folder, *PICTURE_FOLDERS)
+    inner = child(folder, *IMAGE_FOLDERS)
     return by_stem(inner, SUFFIXES) if inner.is_dir() else by_stem(folder, SUFFIXES, below=False)

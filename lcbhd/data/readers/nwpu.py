@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from lcbhd.data.dataset import Dataset
+from lcbhd.data.checks import Labels
+from lcbhd.data.dataset import Dataset, DatasetBuilder
 from lcbhd.data.images import find_files
 from lcbhd.data.readers.folders import child
-from lcbhd.data.readers.labels import DatasetBuilder, Labels, class_indices, number_table
+from lcbhd.data.readers.labels import class_indices, number_table
 from lcbhd.files import read_text
 from lcbhd.runtime.errors import UserError
 
@@ -31,14 +32,15 @@ def recognises(path: Path) -> bool:
 
 def read(folder: Path) -> Dataset:
     """The labelled images. 'negative image set' is no part of the benchmark, and is not read."""
-    truth = {file.stem: file for file in find_files(child(folder, "ground truth"), (".txt",))}
-    reading, parts = DatasetBuilder(), []
-    for picture in find_files(child(folder, "positive image set")):
-        if (file := truth.pop(picture.stem, None)) is None:
-            raise UserError(f"{picture} has no label file 'ground truth/{picture.stem}.txt'.")
+    files = {file.stem: file for file in find_files(child(folder, "ground truth"), (".txt",))}
+    builder, parts = DatasetBuilder(), []
+    for image in find_files(child(folder, "positive image set")):
+        if (file := files.pop(image.stem, None)) is None:
+            raise UserError(f"{image} has no label file 'ground truth/{image.stem}.txt'.")
         table, where = number_table(file, read_text(file), "(x1,y1),(x2,y2),class", 5)
         labels = Labels(table[:, :4], class_indices(table[:, 4], IDS, where), where)
-        parts.append(("train", reading.measured(picture, labels)))
-    reading.problems += [f"{file}: there is no image of this name" for file in truth.values()]
+        parts.append(("train", builder.measured(image, labels)))
+    for file in files.values():
+        builder.report("no-image", file)
     classes = dict(zip(IDS, CLASSES, strict=True))
-    return reading.dataset(folder, "nwpu", classes, parts, "NWPU VHR-10", overhead=True)
+    return builder.dataset(folder, "nwpu", classes, parts, "NWPU VHR-10", overhead=True)

@@ -6,7 +6,9 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
+from lcbhd.data.checks import LabelChecker
 from lcbhd.data.images import SUFFIXES, walk
+from lcbhd.data.problems import Problem
 from lcbhd.data.readers.folders import split_below
 from lcbhd.data.sample import Sample
 from lcbhd.runtime.errors import UserError
@@ -20,7 +22,7 @@ def mostly_xml(root: Path) -> bool:
     names = [name for *_, names in walk(root) for name in names]
     if not any(name.lower().endswith(".xml") for name in names):
         return False
-    stems = _picture_stems(names)
+    stems = _image_stems(names)
     counts = Counter(name[-4:].lower() for name in names if name[:-4] in stems)
     return counts[".xml"] > counts[".txt"]
 
@@ -30,7 +32,7 @@ def account(
     suffix: str,
     parts: list[tuple[str, Sample]],
     files: dict[Sample, Path],
-    problems: list[str],
+    builder: LabelChecker,
 ) -> list[tuple[str, Sample]]:
     """Reports the label files below `tops` that no sample was read from.
 
@@ -40,32 +42,30 @@ def account(
     pairs = {(file.parts[:-1], file.name) for file in files.values()}
     reals = {parent: os.path.realpath(Path(*parent)) for parent in dict(pairs)}
     read = {(reals[parent], name) for parent, name in pairs}
-    unread = [
+    orphans = [
         (top, Path(parent, name))
         for real, (top, parent, names) in folders.items()
         for name in names
         if name[-4:].lower() in FORMATS and (real, name) not in read
     ]
-    if not unread:
+    if not orphans:
         return parts
-    stems = _picture_stems(name for *_, names in folders.values() for name in names)
+    stems = _image_stems(name for *_, names in folders.values() for name in names)
     uses = Counter(sample.name.rpartition(".")[0] for sample in {sample for _, sample in parts})
     stems |= uses.keys()
-    bare = _picture_stems(sample.name for _, sample in parts if sample not in files)
-    strays: dict[tuple[str, str | None], str] = {}  # the reports on files with boxes
-    for top, file in sorted(unread):
+    bare = _image_stems(sample.name for _, sample in parts if sample not in files)
+    strays: dict[tuple[str, str | None], Problem] = {}  # the reports on files with boxes
+    for top, file in sorted(orphans):
         boxes = (file.stem in bare or file.stem not in stems) and _has_boxes(file)
+        if not boxes and file.stem not in stems:  # a list or a readme
+            continue
         if file.suffix.lower() != suffix:
-            reason = f"it is in another format than the dataset, which is read as {FORMATS[suffix]}"
-        elif file.stem in stems:
-            reason = "no split lists it, or its folder does not match its image's"
+            problem = builder.report("other-format", file, FORMATS[suffix])
         else:
-            reason = "there is no image of this name"
-        if boxes or file.stem in stems:  # or else it is a list or a readme
-            problems.append(f"{file}: {reason}")
+            problem = builder.report("misplaced" if file.stem in stems else "no-image", file)
         if boxes:
             whose = split_below(top, file) if uses[file.stem] > 1 else None  # among namesakes
-            strays.setdefault((file.stem, whose), problems[-1])
+            strays.setdefault((file.stem, whose), problem)
     kept, labelled = [], {split for split, sample in parts if sample in files}
     for split, sample in parts:
         stem = sample.name.rpartition(".")[0]
@@ -78,13 +78,13 @@ def account(
                 "one format, and the same file and split folder names as their images."
             )
         if own:
-            problems.append(f"{sample.source}: its only labels are in a file that was not read")
+            builder.report("orphan-labels", str(sample.source))
         else:
             kept.append((split, sample))
     return kept
 
 
-def _picture_stems(names: Iterable[str]) -> set[str]:
+def _image_stems(names: Iterable[str]) -> set[str]:
     return {name.rpartition(".")[0] for name in names if name.lower().endswith(SUFFIXES)}
 
 

@@ -32,13 +32,13 @@ def read(folder: Path) -> Dataset:
     )
 
 
-def _sample(picture: Path, masks: Path) -> Sample:
-    size, mask = image_size(picture), read_image(masks / f"{picture.stem}_pixels0.png")[..., 0]
+def _sample(image: Path, masks: Path) -> Sample:
+    size, mask = image_size(image), read_image(masks / f"{image.stem}_pixels0.png")[..., 0]
     _, _, blobs, _ = cv2.connectedComponentsWithStats((mask > 127).astype(np.uint8), connectivity=8)
     corners = np.hstack([blobs[1:, :2], blobs[1:, :2] + blobs[1:, 2:4]])  # blob 0 is the ground
     boxes = corners * np.tile(np.divide(size, mask.shape[::-1]), 2)  # Misc_111's mask is larger
     labels = np.zeros(len(boxes), np.int64)
-    return Sample(picture.name, picture, *size, boxes.astype(np.float32), labels)
+    return Sample(image.name, image, *size, boxes.astype(np.float32), labels)
 
 
 def _listed(file: Path, samples: dict[str, Sample]) -> list[Sample]:

@@ -6,17 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from lcbhd.data.dataset import Dataset
-from lcbhd.data.readers.folders import by_stem, child, files_in, pictures_of, split_folders, words
-from lcbhd.data.readers.labels import (
-    IGNORED,
-    OTHER,
-    SEPARATORS,
-    DatasetBuilder,
-    Labels,
-    class_indices,
-    number_table,
-)
+from lcbhd.data.checks import IGNORED, OTHER, Labels
+from lcbhd.data.dataset import Dataset, DatasetBuilder
+from lcbhd.data.readers.folders import by_stem, child, files_in, images_of, split_folders, words
+from lcbhd.data.readers.labels import SEPARATORS, class_indices, number_table
 from lcbhd.data.sample import Sample
 from lcbhd.files import read_text
 from lcbhd.runtime.errors import UserError
@@ -35,11 +28,11 @@ def recognises(path: Path) -> bool:
 
 
 def read(path: Path) -> Dataset:
-    reading = DatasetBuilder()
+    builder = DatasetBuilder()
     folders = _label_folders(path)
-    parts = [(split, s) for split, folder in folders for s in _samples(folder, path, reading)]
+    parts = [(split, s) for split, folder in folders for s in _samples(folder, path, builder)]
     classes = dict(enumerate(CLASSES, 1))
-    return reading.dataset(
+    return builder.dataset(
         path, "visdrone", classes, parts, "VisDrone", _sequence, protocol="visdrone"
     )
 
@@ -68,22 +61,22 @@ def _has_labels(folder: Path) -> bool:
     return 2 * sum(bool(_LINE.fullmatch(line)) for line in lines) > len(lines)
 
 
-def _samples(folder: Path, root: Path, reading: DatasetBuilder) -> list[Sample]:
+def _samples(folder: Path, root: Path, builder: DatasetBuilder) -> list[Sample]:
     """The label files say which images count, as in the toolkit: none of the set is empty."""
     files = by_stem(folder, (".txt",), below=False)
     files.pop("classes", None)
     above = folder.resolve().parent if folder.name in ("", "..") else folder.parent
-    images = child(above, "images")
+    image_folder = child(above, "images")
     if above.name.lower() == "annotations":
-        images = child(child(above.parent, "images"), folder.name.lower())
-    pictures = pictures_of(folder) or pictures_of(images)
+        image_folder = child(child(above.parent, "images"), folder.name.lower())
+    images = images_of(folder) or images_of(image_folder)
     if folder != root:
-        unlabelled = (picture for stem, picture in pictures.items() if stem not in files)
-        reading.problems += [f"{picture}: it has no label file" for picture in unlabelled]
+        for stem in sorted(images.keys() - files.keys()):
+            builder.report("no-label-file", images[stem])
     sizes, samples = _sizes(child(above, "sizes.csv")), []
     for stem, file in files.items():
-        if pictures and folder != root and stem not in pictures:
-            reading.problems.append(f"{file}: there is no image of this name")
+        if images and folder != root and stem not in images:
+            builder.report("no-image", file)
             continue
         table, where = number_table(file, read_text(file), _FORM, 8)
         kinds, unscored = _KINDS[class_indices(table[:, 5], range(12), where)], table[:, 4] == 0
@@ -92,7 +85,7 @@ def _samples(folder: Path, root: Path, reading: DatasetBuilder) -> list[Sample]:
             raise UserError(f"{place}: a label's score is 0 or 1. Detections go to --pred.")
         table[:, 2:4] += table[:, :2]
         labels = Labels(table[:, :4], kinds, where, unscored, size=sizes.get(stem, (0, 0)))
-        samples.append(reading.measured(pictures.get(stem) or images / f"{stem}.jpg", labels))
+        samples.append(builder.measured(images.get(stem) or image_folder / f"{stem}.jpg", labels))
     return samples
 
 

@@ -9,23 +9,24 @@ from xml.parsers import expat
 
 import numpy as np
 
-from lcbhd.data.dataset import Dataset
+from lcbhd.data.checks import LARGEST, Labels
+from lcbhd.data.dataset import Dataset, DatasetBuilder
 from lcbhd.data.images import find_files
+from lcbhd.data.problems import Place
 from lcbhd.data.readers.folders import (
-    PICTURE_FOLDERS,
+    IMAGE_FOLDERS,
     by_stem,
     child,
     class_names,
     files_in,
+    images_of,
     is_flat,
     listed_stems,
-    pictures_of,
     split_below,
     split_folders,
     split_of,
     subfolders,
 )
-from lcbhd.data.readers.labels import LARGEST, DatasetBuilder, Labels
 from lcbhd.data.readers.orphans import account
 from lcbhd.data.sample import Sample
 from lcbhd.runtime.errors import UserError
@@ -40,7 +41,7 @@ def recognises(path: Path) -> bool:
 
 
 def read(path: Path) -> Dataset:
-    reading, places = DatasetBuilder(), _places(path)
+    builder, places = DatasetBuilder(), _places(path)
     given = class_names(path, *(folder for _, *pair in places for folder in pair))
     known = dict.fromkeys(normalize("NFC", name) for name in given or [])
     index = {name: place for place, name in enumerate(known)}
@@ -49,32 +50,34 @@ def read(path: Path) -> Dataset:
     wrapped = len(subfolders(path)) == 1 and places[0][1] != path  # whose name is then no split
     root = subfolders(path)[0] if wrapped else path
     for split, folder, inner in places:
-        files, pictures = by_stem(inner, (".xml",), inner != folder), pictures_of(folder)
-        if files and not files.keys() & pictures.keys():
+        files, images = by_stem(inner, (".xml",), inner != folder), images_of(folder)
+        if files and not files.keys() & images.keys():
             _labels(next(iter(files.values())), {}, False)  # another kind of XML is named as such
-            pictures = _search(root, files, reading) or pictures
+            images = _search(root, files, builder) or images
         lists = listed_stems(child(child(folder, "imagesets"), "main"))
         complete = any(split.startswith("train") for each in lists.values() for split in each)
-        for stem in sorted(pictures or files):
+        for stem in sorted(images or files):
             *above, last = stem.split("/")
-            picture = pictures.get(stem) or folder / f"{stem}.jpg"
+            image = images.get(stem) or folder / f"{stem}.jpg"
             if complete and last not in lists:
-                reading.problems += [f"{picture}: no split lists it"] * (stem not in files)
+                if stem not in files:  # or else its label file is reported, as an orphan
+                    builder.report("unlisted", image)
                 continue
             labels = _labels(files[stem], index, bool(given)) if stem in files else Labels()
-            sample = reading.measured(picture, labels)
-            own = split_of(*above) or split_below(root, picture) or split
+            sample = builder.measured(image, labels)
+            own = split_of(*above) or split_below(root, image) or split
             parts += [(each, sample) for each in lists.get(last, [own])]
             if stem in files:
                 read_from[sample] = files[stem]
-        absent = sorted(set(lists) - {stem.rpartition("/")[2] for stem in (*files, *pictures)})
-        reading.problems += [f"{folder / stem}: it is listed, but absent" for stem in absent]
-    parts = account(sorted({path, root}), ".xml", parts, read_from, reading.problems)
+        absent = sorted(set(lists) - {stem.rpartition("/")[2] for stem in (*files, *images)})
+        for stem in absent:
+            builder.report("absent", folder / stem)
+    parts = account(sorted({path, root}), ".xml", parts, read_from, builder)
     names = list(index) if given else sorted(index)
     order = np.argsort([index[name] for name in names])  # from the order met to that of `names`
     for sample in {sample for _, sample in parts}:
         sample.labels, sample.crowd_labels = order[sample.labels], order[sample.crowd_labels]
-    return reading.dataset(path, "voc", dict(enumerate(names, 1)), parts)
+    return builder.dataset(path, "voc", dict(enumerate(names, 1)), parts)
 
 
 def _places(root: Path) -> list[tuple[str, Path, Path]]:
@@ -95,12 +98,12 @@ def _places(root: Path) -> list[tuple[str, Path, Path]]:
     return found + [("train", f, f) for f in others if found or len(others) > 1]
 
 
-def _search(root: Path, files: dict[str, Path], reading: DatasetBuilder) -> dict[str, Path]:
+def _search(root: Path, files: dict[str, Path], builder: DatasetBuilder) -> dict[str, Path]:
     """Images by name, in folders of no usual name. Never a mask, or one of another split."""
     named: dict[str, list[Path]] = {}
-    for picture in find_files(root):
-        if not any(map(_MASKS.match, picture.parts[len(root.parts) : -1])):
-            named.setdefault(picture.stem, []).append(picture)
+    for image in find_files(root):
+        if not any(map(_MASKS.match, image.parts[len(root.parts) : -1])):
+            named.setdefault(image.stem, []).append(image)
     found = {}
     for stem, file in files.items():
         own = split_below(root, file)
@@ -110,15 +113,16 @@ def _search(root: Path, files: dict[str, Path], reading: DatasetBuilder) -> dict
         if len(fits) > 1:
             raise UserError(
                 f"{file} may label {fits[0]} or {fits[1]}. Put the images beside their labels, "
-                f"or beside the labels' folder in one called {' or '.join(PICTURE_FOLDERS)}."
+                f"or beside the labels' folder in one called {' or '.join(IMAGE_FOLDERS)}."
             )
         if fits:
             found[stem] = fits[0]
-    homes = {picture.parent for picture in found.values()}
+    homes = {image.parent for image in found.values()}
     labelled = {file.stem for file in find_files(root, (".xml",))}
     bare = (p for stem in named.keys() - labelled for p in named[stem] if p.parent in homes)
-    notes = {f"{picture}: it has no label file" for picture in bare}
-    reading.problems += sorted(notes - set(reading.problems))
+    reported = {problem.file for problem in builder.problems}
+    for name in sorted(set(map(str, bare)) - reported):
+        builder.report("no-label-file", name)
     return found
 
 
@@ -135,8 +139,8 @@ def _labels(file: Path, index: dict[str, int], closed: bool) -> Labels:
             "read; from CVAT, export as COCO, Pascal VOC, YOLO or Ultralytics YOLO Detection."
         )
 
-    def where(row: int) -> str:
-        return f"{file}, line {_object_lines(content)[row]}"
+    def where(row: int) -> Place:
+        return Place(file, _object_lines(content)[row])
 
     rows = []
     for row, entry in enumerate(root.iter("object")):

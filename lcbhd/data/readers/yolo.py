@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import yaml
 
-from lcbhd.data.dataset import Dataset
+from lcbhd.data.checks import Labels
+from lcbhd.data.dataset import Dataset, DatasetBuilder
 from lcbhd.data.images import SUFFIXES, find_files, image_size, path_order
 from lcbhd.data.readers.folders import (
     child,
@@ -23,7 +24,7 @@ from lcbhd.data.readers.folders import (
     subfolders,
     words,
 )
-from lcbhd.data.readers.labels import DatasetBuilder, Labels, class_indices, number_table
+from lcbhd.data.readers.labels import class_indices, number_table
 from lcbhd.data.readers.orphans import account, mostly_xml
 from lcbhd.data.sample import Sample
 from lcbhd.files import read_text
@@ -60,11 +61,11 @@ def read(path: Path) -> Dataset:
     configs = [path] if path.is_file() else sorted(files_in(path, _YAML))
     if len(configs) > 1:
         raise UserError(f"{path} has several YAML files. Name one: {', '.join(map(str, configs))}.")
-    reading = DatasetBuilder()
-    pictures, names = (
-        _from_yaml(configs[0], reading) if configs else (_from_folders(path, reading), None)
+    builder = DatasetBuilder()
+    images, names = (
+        _from_yaml(configs[0], builder) if configs else (_from_folders(path, builder), None)
     )
-    files = sorted({file for part in pictures.values() for file in part}, key=path_order)
+    files = sorted({file for part in images.values() for file in part}, key=path_order)
     if not files:
         raise UserError(f"{path} holds no images.")
     root = path.parent if path.is_file() else path
@@ -72,16 +73,16 @@ def read(path: Path) -> Dataset:
     if not names and root.resolve().name.lower() == "coco128":  # its archive has no class names
         names = re.split("[,\n]", _COCO)
     ids = range(len(names) if names else MAX_CLASSES)
-    samples, read_from, tops = _read_samples(files, ids, reading)
-    parts = [(split, samples[file]) for split, part in pictures.items() for file in part]
+    samples, read_from, tops = _read_samples(files, ids, builder)
+    parts = [(split, samples[file]) for split, part in images.items() for file in part]
     if path.is_dir():  # around a YAML file that is named alone, anything may lie
         tops = [path, *(top for top in tops if not top.is_relative_to(path))]
-    parts = account(tops, ".txt", parts, read_from, reading.problems)
+    parts = account(tops, ".txt", parts, read_from, builder)
     largest = max(int(sample.labels.max(initial=-1)) for sample in samples.values())
     if largest < 0:
         raise UserError(f"{path} has no boxes. Expected a 'labels' folder beside 'images'.")
     classes = dict(enumerate(names or map(str, range(largest + 1))))
-    dataset = reading.dataset(path, "yolo", classes, parts)
+    dataset = builder.dataset(path, "yolo", classes, parts)
     kept = set(dataset.samples)  # in the order of their paths, which numbers them in results
     dataset.samples = [sample for sample in samples.values() if sample in kept]
     return dataset
@@ -95,7 +96,7 @@ def _image_folders(root: Path) -> list[Path]:
     return found if "train" in names or (len(names) > 1 and split_of(*names)) else []
 
 
-def _from_folders(root: Path, reading: DatasetBuilder) -> dict[str, list[Path]]:
+def _from_folders(root: Path, builder: DatasetBuilder) -> dict[str, list[Path]]:
     """Splits from folder names, such as images/train2017, and from lists, such as val.txt."""
     files = [file for top in _image_folders(root) for file in find_files(top)]
     flat = [] if files else [f for f in (root, *subfolders(root)) if is_flat(f, ".txt")]
@@ -105,22 +106,24 @@ def _from_folders(root: Path, reading: DatasetBuilder) -> dict[str, list[Path]]:
     lists = listed_stems(root) or listed_stems(top)
     uses = Counter(file.stem for file in files if lists)
     complete = any(split.startswith("train") for stem in uses for split in lists.get(stem, []))
-    reading.problems += [f"{root / s}: it is listed, but absent" for s in lists if s not in uses]
-    pictures: dict[str, list[Path]] = {}
+    for stem in lists:
+        if stem not in uses:
+            builder.report("absent", root / stem)
+    images: dict[str, list[Path]] = {}
     for file in files:
         splits = lists.get(file.stem, []) if lists else []
         if own := split_below(top, file):  # a list of names cannot tell namesakes apart
             splits = [own, *splits] if splits and uses[file.stem] == 1 else [own]
         if complete and not splits:
-            reading.problems.append(f"{file}: no split lists it")
+            builder.report("unlisted", file)
             continue
         for split in splits or ["train"]:
-            pictures.setdefault(split, []).append(file)
-    return pictures
+            images.setdefault(split, []).append(file)
+    return images
 
 
 def _from_yaml(
-    file: Path, reading: DatasetBuilder
+    file: Path, builder: DatasetBuilder
 ) -> tuple[dict[str, list[Path]], list[str] | None]:
     """A `download:` entry, which Ultralytics would run, is ignored."""
     try:
@@ -136,9 +139,9 @@ def _from_yaml(
     if names and not (isinstance(names, list) and all(isinstance(n, str) for n in names)):
         raise UserError(f"{file}: 'names' must be a list, or map 0, 1, 2, ... to names.")
 
-    def pictures(entry: Any) -> list[Path]:
+    def images(entry: Any) -> list[Path]:
         if isinstance(entry, list):
-            return [picture for item in entry for picture in pictures(item)]
+            return [image for item in entry for image in images(item)]
         root, relative = str(config.get("path", "")), str(entry).replace("\\", "/")
         # Exports are moved about with their YAML inside; Roboflow's start with a stray "../".
         places = [file.parent / root / relative, file.parent / relative.removeprefix("../")]
@@ -154,11 +157,11 @@ def _from_yaml(
     for key in ("train", "val", "test"):
         try:
             if str(config.get(key, "")).lower() not in ("", "null", "~"):
-                listed[key] = pictures(config[key])
+                listed[key] = images(config[key])
         except UserError:
             if key != "test" or "val" not in listed:
                 raise
-            reading.problems.append(f"{file}: its test set is absent")  # as in many exports
+            builder.report("no-test-set", file)  # as in many exports
     return listed, names
 
 
@@ -171,19 +174,19 @@ def _label_folder(folder: Path) -> tuple[Path, Path]:
 
 
 def _read_samples(
-    pictures: list[Path], ids: range, reading: DatasetBuilder
+    images: list[Path], ids: range, builder: DatasetBuilder
 ) -> tuple[dict[Path, Sample], dict[Sample, Path], list[Path]]:
     """Each image's sample, each sample's label file, and the folders that hold the labels."""
     folders: dict[tuple[str, ...], dict[str, Path]] = {}
     samples, read_from, tops = {}, {}, set()
-    for picture in pictures:
-        if (above := picture.parts[:-1]) not in folders:
-            top, folder = _label_folder(picture.parent)
+    for image in images:
+        if (above := image.parts[:-1]) not in folders:
+            top, folder = _label_folder(image.parent)
             folders[above] = {f.stem: f for f in files_in(folder, ".txt") if not is_class_list(f)}
             tops.add(top)
-        size, file = image_size(picture), folders[above].get(picture.stem)
+        size, file = image_size(image), folders[above].get(image.stem)
         labels = _labels(file, size, ids) if file else Labels()  # no file: no objects
-        samples[picture] = sample = reading.sample(picture, size, labels)
+        samples[image] = sample = builder.sample(image, size, labels)
         if file:
             read_from[sample] = file
     return samples, read_from, sorted(tops)
