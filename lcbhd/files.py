@@ -3,8 +3,10 @@
 import json
 import os
 from collections.abc import Iterator
+from functools import cache
 from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from lcbhd.runtime.errors import UserError
@@ -19,9 +21,18 @@ def shipped(name: str) -> Path:
 
 
 def cache_folder() -> Path:
+    """The user's own. Where a read-only home has none, a private one that ends with the process."""
     from platformdirs import user_cache_path
 
-    return user_cache_path("lcbhd", ensure_exists=True)
+    try:
+        return user_cache_path("lcbhd", ensure_exists=True)
+    except OSError:
+        return Path(_temporary_folder().name)
+
+
+@cache
+def _temporary_folder() -> TemporaryDirectory:
+    return TemporaryDirectory(prefix="lcbhd-")
 
 
 def has_results(folder: Path) -> bool:

@@ -1,6 +1,7 @@
 """Image files. Sizes, pixels and labels all refer to the image the right way up."""
 
 import os
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -56,14 +57,15 @@ def _opened(path: Path) -> Iterator[tuple[Image.Image, int]]:
     try:
         with path.open("rb") as file:
             with warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning):
-                image = Image.open(file)
+                # Ultralytics replaces `open` with one that runs pip for a file that Pillow rejects.
+                patches = sys.modules.get("ultralytics.utils.patches")
+                image = getattr(patches, "_image_open", Image.open)(file)
             # PNG's own getexif decodes the pixels. Pillow turns a TIFF itself.
             tag = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
             yield image, tag if tag in _STEPS and image.format != "TIFF" else 1
     except FileNotFoundError:
         raise UserError(f"The image {path} is missing. Put it there.") from None
-    # Once Ultralytics is loaded, a file that Pillow rejects makes it import a HEIF plug-in.
-    except (Image.UnidentifiedImageError, ModuleNotFoundError):
+    except Image.UnidentifiedImageError:
         raise UserError(
             f"Cannot read {path}: it is not an image of a kind that Pillow opens. "
             "Save it as PNG or JPEG, or remove it."

@@ -11,6 +11,7 @@ so any threads may run them. An empty D, z or bias is absent; an empty `saved` m
 backward pass will come.
 """
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,13 @@ TILES_CHECKSUM = 2380302036
 # The tiles of the working space. PUSH is Δu, D_x the gradient of x, STATE[i] h before token i.
 U, DELTA, Z, STEP, PUSH, OUT, DECAY, STATE, D_OUT, D_PUSH, D_STEP, TILES = range(12)
 _VECTORS = TILES * (CHUNK + 1)
+
+
+def _cached(kernel: Any) -> Any:
+    """`cache=True`, which would raise where neither the package nor the home folder is writable."""
+    with suppress(RuntimeError):
+        kernel.enable_caching()
+    return kernel
 
 
 @njit(no_cpython_wrapper=True)
@@ -86,7 +94,8 @@ def advance(work: Any, steps: int, rate: Any, state: Any, B: Any, C: Any, bounde
     return state
 
 
-@njit(cache=True, nogil=True)
+@_cached
+@njit(nogil=True)
 def forward(task: int, tasks: Any, use_softplus: bool, arrays: Any) -> None:
     u, delta, A, B, C, D, z, bias, y, last_state, saved = arrays
     b, g, first, low, high = tasks[task]
@@ -173,7 +182,8 @@ def _total(sums: Any, totals: Any) -> None:
             store(sums, (n, i), spread(0.0))
 
 
-@njit(cache=True, nogil=True)
+@_cached
+@njit(nogil=True)
 def backward(task: int, tasks: Any, use_softplus: bool, arrays: Any) -> None:
     """The caller adds up the first axis of dB and dC, which has a row for each task of a group,
     and that of dweights, which is (batch, dim, state + 2): dA, then dD, then dbias."""
@@ -262,7 +272,8 @@ def backward(task: int, tasks: Any, use_softplus: bool, arrays: Any) -> None:
         copy(C_now[:, :steps], dC[task % len(dC), b, g, :, t : t + steps])
 
 
-@njit(cache=True, nogil=True, parallel=True)
+@_cached
+@njit(nogil=True, parallel=True)
 def on_threads(kernel: Any, tasks: Any, use_softplus: bool, arrays: Any) -> None:
     """The kernel comes as a pointer. Called by name, it would be compiled a second time."""
     for task in prange(len(tasks)):

@@ -14,6 +14,7 @@ from lcbhd.data.images import GREY
 from lcbhd.files import cache_folder
 from lcbhd.nn import fold_norms
 from lcbhd.runtime.errors import UserError
+from lcbhd.yolo.environment import quiet
 from lcbhd.yolo.graphs import graph
 from lcbhd.yolo.head import Head, SharedHead
 from lcbhd.yolo.loss import DetectionLoss
@@ -22,6 +23,7 @@ _RELEASE = "https://github.com/ultralytics/assets/releases/download/v8.4.0"
 
 
 class Model(DetectionModel):
+    @quiet()
     def __init__(self, base: str, num_classes: int, switches: models.Switches) -> None:
         self.switches = switches  # first: the parent runs the network, to find its strides
         super().__init__(graph(base), nc=num_classes, verbose=False)
@@ -82,6 +84,7 @@ def build_model(name: str, num_classes: int = 80, **switches: object) -> Model:
     return Model(base, num_classes, chosen)
 
 
+@quiet()
 def pretrained(name: str, source: str, model: Model) -> tuple[dict[str, Tensor], list[str]]:
     """Tensors and class names of Ultralytics' COCO-trained YOLO under this model."""
     if name in models.OURS:

@@ -9,12 +9,26 @@ from functools import reduce
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.optim import Optimizer
 
 
 def suits_muon(weight: Tensor) -> bool:
     """Matrices with a short side of 16 to 128: a step's cost grows with that side."""
     return weight.ndim in (2, 4) and 16 <= min(len(weight), weight[0].numel()) <= 128
+
+
+def exempt_from_decay(model: nn.Module, optimizer: Optimizer) -> Optimizer:
+    """Move Mamba's A_log and D to the last group of Ultralytics' that has no weight decay.
+
+    Weight decay would pull A towards -1 and D towards 0; Mamba exempts both.
+    """
+    exempt = [p for name, p in model.named_parameters() if name.endswith((".A_log", ".D"))]
+    moved = set(exempt)
+    for group in optimizer.param_groups:
+        group["params"] = [p for p in group["params"] if p not in moved]
+    [g for g in optimizer.param_groups if g["param_group"] == "bn"][-1]["params"] += exempt
+    return optimizer
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:

@@ -18,10 +18,12 @@ from lcbhd.recipes import Recipe
 from lcbhd.runs.checkpointer import Checkpointer
 from lcbhd.runtime import distributed, progress
 from lcbhd.yolo.dataset import TrainingSet
+from lcbhd.yolo.environment import quiet
 from lcbhd.yolo.model import Model
-from lcbhd.yolo.optimiser import AdamWithMuon, suits_muon
+from lcbhd.yolo.optimiser import AdamWithMuon, exempt_from_decay, suits_muon
 
 
+@quiet()
 def fit(
     model: Model, dataset: Dataset, recipe: Recipe, device: torch.device, checkpointer: Checkpointer
 ) -> Model:
@@ -84,15 +86,14 @@ class Trainer(DetectionTrainer):
         return TrainingSet(self.dataset.split("train"), self.recipe, self.args, self.data)
 
     def build_optimizer(self, model: Model, **options: Any) -> torch.optim.Optimizer:
-        """Weight decay would pull A towards -1 and D towards 0; Mamba exempts both."""
-        stock = super().build_optimizer(model, **options)
-        groups = {group["param_group"]: group | {"fused": True} for group in stock.param_groups}
-        exempt = {p for name, p in model.named_parameters() if name.endswith((".A_log", ".D"))}
+        stock = exempt_from_decay(model, super().build_optimizer(model, **options))
+        groups: Any = {
+            group["param_group"]: group | {"fused": True} for group in stock.param_groups
+        }
         weights, groups["weight"]["params"] = groups["weight"]["params"], []
         groups["muon"] = groups["weight"] | {"muon": True, "params": []}
         for p in weights:
-            kind = "muon" if self.recipe.muon and suits_muon(p) else "weight"
-            groups["bn" if p in exempt else kind]["params"].append(p)
+            groups["muon" if self.recipe.muon and suits_muon(p) else "weight"]["params"].append(p)
         return AdamWithMuon(list(groups.values()), fused=True)
 
     def _build_train_pipeline(self) -> None:
