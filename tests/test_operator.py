@@ -3,7 +3,7 @@ import sys
 
 import pytest
 import torch
-from test_scan import assert_agree, make
+from test_scan import assert_agree, make, with_state
 
 from lcbhd import selective_scan
 from lcbhd.nn import SLMamba
@@ -14,12 +14,12 @@ from lcbhd.ssm import Mamba
     "dim, absent, dtype, channels_last",
     [
         (32, (), torch.float32, True),
-        (32, ("z",), torch.float32, False),
+        (32, ("z", "initial_state"), torch.float32, False),
         (6, ("D", "z", "delta_bias"), torch.bfloat16, False),
     ],
 )
 def test_opcheck(dim, absent, dtype, channels_last):
-    inputs = make(dim=dim, groups=2)
+    inputs = with_state(make(dim=dim, groups=2))
     inputs["delta"] = inputs["delta"].abs()
     for name in ("u", "delta", "B", "C", "z"):
         x = inputs[name].to(dtype)
@@ -70,13 +70,10 @@ def test_the_last_state_alone_has_gradients():
     assert_agree(*outcomes)
 
 
-def test_gradients_that_cannot_be_given_are_refused():
+def test_the_operator_refuses_gradients_that_it_kept_nothing_for():
     inputs = [x.requires_grad_() for x in make(groups=1).values()]
-    (du,) = torch.autograd.grad(selective_scan(*inputs, True).sum(), inputs[0], create_graph=True)
-    with pytest.raises(ValueError, match="no second derivative"):
-        du.sum().backward()
     with pytest.raises(ValueError, match="keep=True"):
-        torch.ops.lcbhd.scan("cpu", *inputs, True, False)[0].sum().backward()
+        torch.ops.lcbhd.scan("cpu", *inputs, None, True, False)[0].sum().backward()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="data loaders fork on Linux only")

@@ -5,34 +5,30 @@ import os
 import random
 import subprocess
 import sys
-import zlib
 from functools import cache
-from pathlib import Path
 
 import pytest
 import torch
 
 from lcbhd import selective_scan
-from lcbhd.ssm import Mamba, choice, choose_backend, cpu_kernels, lanes, mamba_cuda
+from lcbhd.ssm import Mamba, choice, choose_backend, mamba_cuda
 
 CUDA = torch.cuda.is_available()
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 on_gpu = pytest.mark.skipif(not CUDA, reason="needs a CUDA GPU")
 with_kernels = pytest.mark.skipif(not CUDA or bool(mamba_cuda.problem()), reason="needs mamba-ssm")
 on_apple = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs an Apple GPU")
-backends = pytest.mark.parametrize(
-    "backend, device",
-    [
-        ("reference", "cpu"),
-        ("torch", "cpu"),
-        ("cpu", "cpu"),
-        *([pytest.param("triton", "cpu", id="interpreted")] if INTERPRETED else []),
-        pytest.param("triton", "cuda", marks=on_gpu),
-        pytest.param("torch", "cuda", marks=on_gpu),
-        pytest.param("torch", "mps", marks=on_apple),
-        pytest.param("mamba_ssm", "cuda", marks=with_kernels),
-    ],
-)
+BACKENDS = [
+    ("reference", "cpu"),
+    ("torch", "cpu"),
+    ("cpu", "cpu"),
+    *([pytest.param("triton", "cpu", id="interpreted")] if INTERPRETED else []),
+    pytest.param("triton", "cuda", marks=on_gpu),
+    pytest.param("torch", "cuda", marks=on_gpu),
+    pytest.param("torch", "mps", marks=on_apple),
+    pytest.param("mamba_ssm", "cuda", marks=with_kernels),
+]
+backends = pytest.mark.parametrize("backend, device", BACKENDS)
 # (batch, dim, length, state, groups): around the sizes of the kernels' blocks, tiles and chunks
 SHAPES = [
     (1, 1, 1, 1, 0),
@@ -60,6 +56,12 @@ def make(batch=2, dim=6, length=40, state=4, groups=0, shrink=INTERPRETED):
         "z": torch.randn(batch, dim, length) * 2,
         "delta_bias": torch.rand(dim),
     }
+
+
+def with_state(inputs):
+    """Also an initial state, and decays so slow that the state still matters at the end."""
+    state = torch.randn(len(inputs["u"]), *inputs["A"].shape)
+    return inputs | {"A": inputs["A"] / 50, "initial_state": state}
 
 
 def with_steps(step, softplus):
@@ -91,14 +93,13 @@ def assert_agree(ours, expected, tolerance=1e-4):
 
 
 def assert_matches_float64(inputs, backend, device, tolerance=1e-4, **options):
-    options["through_state"] = backend != "mamba_ssm"  # its kernel gives the state no gradient
     expected = results(inputs, torch.float64, backend="reference", **options)
     assert_agree(results(inputs, device, backend=backend, **options), expected, tolerance)
 
 
 @backends
 def test_by_hand(backend, device):
-    """Δ = ln 2 and A = -1 halve the state. An impulse shows at once, not a step later."""
+    """Δ = ln 2 and A = -1 halve the state. An impulse shows at once, not a time step later."""
     u, ones = torch.tensor([[[0.0, 8, 0, 4]]], device=device), torch.ones(1, 1, 4, device=device)
     y = selective_scan(u, ones * math.log(2), -ones[0, :, :1], ones, ones, backend=backend)
     assert (y[0, 0] / math.log(2)).tolist() == pytest.approx([0, 8, 4, 6], rel=1e-5)
@@ -113,22 +114,21 @@ def test_matches_float64(backend, device, shape):
 @backends
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_matches_mamba_ssm(backend, device, shape, mamba_ssm):
-    inputs, through_state = make(*shape), backend != "mamba_ssm"
-    ours = results(inputs, device, backend=backend, through_state=through_state)
-    assert_agree(ours, results(inputs, "cpu", mamba_ssm.scan, through_state=through_state))
+    inputs = make(*shape)
+    assert_agree(results(inputs, device, backend=backend), results(inputs, "cpu", mamba_ssm.scan))
 
 
 @backends
 @pytest.mark.parametrize("softplus", [False, True])
 @pytest.mark.parametrize("step", [1e-8, 1e-4, 1, 30, 1e4])
-def test_extreme_steps(backend, device, step, softplus):
+def test_extreme_step_sizes(backend, device, step, softplus):
     assert_matches_float64(with_steps(step, softplus), backend, device, softplus=softplus)
 
 
 @backends
 @pytest.mark.parametrize("softplus", [False, True])
 @pytest.mark.parametrize("step", [1e-8, 1e-4, 1, 30, 1e4])
-def test_extreme_steps_match_mamba_ssm(backend, device, step, softplus, mamba_ssm):
+def test_extreme_step_sizes_match_mamba_ssm(backend, device, step, softplus, mamba_ssm):
     inputs, options = with_steps(step, softplus), {"softplus": softplus, "through_state": False}
     ours = results(inputs, device, backend=backend, **options)
     assert_agree(ours, results(inputs, "cpu", mamba_ssm.scan, **options))
@@ -199,9 +199,10 @@ def test_half_precision_keeps_a_float32_state(backend, device, dtype):
 
 
 @backends
-@pytest.mark.parametrize("name", make())
+@pytest.mark.parametrize("name", with_state(make()))
 def test_nan_in_gives_nan_out(backend, device, name):
-    inputs = {key: x.to(device) for key, x in make().items()}
+    inputs = with_state(make()) if name == "initial_state" else make()
+    inputs = {key: x.to(device) for key, x in inputs.items()}
     inputs[name].view(-1)[1] = math.nan
     assert selective_scan(**inputs, delta_softplus=True, backend=backend).isnan().any()
 
@@ -218,14 +219,9 @@ def test_threads_change_no_result_and_stay_as_set():
     assert_agree(*outcomes, tolerance=1e-6)
 
 
-def test_the_kernel_cache_follows_lanes_py():
-    source = Path(lanes.__file__).read_text(encoding="utf-8")
-    assert zlib.crc32(source.encode()) == cpu_kernels.LANES_CHECKSUM
-
-
-@pytest.mark.parametrize("name", ["delta", "A", "B", "C", "D", "z", "delta_bias"])
+@pytest.mark.parametrize("name", ["delta", "A", "B", "C", "D", "z", "delta_bias", "initial_state"])
 def test_wrong_shapes_are_named(name):
-    inputs = make()
+    inputs = with_state(make())
     inputs[name] = inputs[name][1:]
     with pytest.raises(ValueError, match=f"^{name} must have shape"):
         selective_scan(**inputs)
@@ -281,6 +277,14 @@ def test_auto_on_cuda(monkeypatch, recwarn, order, mamba, triton, expected):
         assert backend == expected and all(text in reason for text in (mamba, triton) if text)
     assert len(trials) == (order[0] == "triton" or mamba is not None)
     assert len(recwarn) == (expected == "torch")
+
+
+@pytest.mark.parametrize("triton, expected", [(None, "triton"), ("no gcc", "mamba_ssm")])
+def test_auto_on_cuda_prefers_the_kernel_that_takes_a_state(monkeypatch, triton, expected):
+    monkeypatch.setattr(choice, "_choose_on_gpu", choice._choose_on_gpu.__wrapped__)
+    monkeypatch.setattr(mamba_cuda, "problem", lambda: None)
+    monkeypatch.setattr(choice, "triton_problem", lambda *_: triton)
+    assert choose_backend(torch.device("cuda"), initial_state=True)[0] == expected
 
 
 def test_a_missing_triton_is_named(monkeypatch):

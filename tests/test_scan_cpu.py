@@ -63,7 +63,7 @@ def test_whole_and_part_tiles_in_any_mix_of_layouts(seed):
 
 
 def test_a_slow_state_is_not_disturbed_by_a_fast_neighbour():
-    """One step too large for the quick exponential, among rates ten decades apart."""
+    """One step size too large for the quick exponential, among rates ten decades apart."""
     inputs = make(1, 16, 100, 11)
     inputs["A"] = -torch.logspace(-6, 4, 11).repeat(16, 1)
     inputs["delta"][0, 3, 40] = 200

@@ -13,7 +13,15 @@ from pathlib import Path
 
 import pytest
 import torch
-from test_scan import INTERPRETED, assert_agree, assert_matches_float64, make, on_gpu, results
+from test_scan import (
+    INTERPRETED,
+    assert_agree,
+    assert_matches_float64,
+    make,
+    on_gpu,
+    results,
+    with_state,
+)
 from torch.utils.checkpoint import checkpoint
 
 from lcbhd import selective_scan
@@ -38,7 +46,7 @@ def laid_out(inputs, dtype=torch.float32, channels_last=True, device="cpu"):
 
 @pytest.mark.parametrize("mark", ["not slow", pytest.param("slow", marks=pytest.mark.slow)])
 def test_in_the_interpreter(mark):
-    files = [TESTS / "test_scan.py", TESTS / "test_triton.py"]
+    files = [*TESTS.glob("test_scan*.py"), TESTS / "test_triton.py"]
     command = ["-m", "pytest", "-q", *files, "-k", "interpreted and not mamba_ssm", "-m", mark]
     environment = os.environ | {"TRITON_INTERPRET": "1", "PYTEST_ADDOPTS": ""}
     done = subprocess.run([sys.executable, *command], env=environment, capture_output=True)
@@ -56,10 +64,12 @@ def test_in_the_interpreter(mark):
     ],
     ids=str,
 )
-def test_any_cut_into_chunks(device, shape, programs, monkeypatch):
+@pytest.mark.parametrize("initial_state", [False, True])
+def test_any_cut_into_chunks(device, shape, programs, initial_state, monkeypatch):
     monkeypatch.setattr(triton_scan, "PROGRAMS", programs)
-    inputs = make(*shape, shrink=False)
-    inputs["A"] /= 50  # memories that outlast a chunk
+    inputs = with_state(make(*shape, shrink=False))  # its memories outlast a chunk
+    if not initial_state:
+        del inputs["initial_state"]
     assert_matches_float64(inputs, "triton", device)
 
 
@@ -76,7 +86,7 @@ def test_offsets_beyond_32_bits(device):
 @devices
 @pytest.mark.slow
 def test_opcheck(device):
-    inputs = laid_out(make(1, 3, 18, 2, 1), device=device)
+    inputs = laid_out(with_state(make(1, 3, 18, 2, 1)), device=device)
     tensors = [x.requires_grad_() for x in inputs.values()]
     torch.library.opcheck(torch.ops.lcbhd.scan, ("triton", *tensors, True, True))
 
@@ -89,8 +99,8 @@ def auto(monkeypatch):
     monkeypatch.setattr(choice, "CUDA_ORDER", ("triton",))
     if INTERPRETED:
 
-        def choose(device, dtype):
-            return on_a_gpu(device, dtype)
+        def choose(device, dtype, initial_state):
+            return on_a_gpu(device, dtype, initial_state)
 
         vars(choose).update(vars(choice.choose_backend))
         monkeypatch.setattr(choice, "choose_backend", choose)
@@ -136,16 +146,17 @@ def test_auto_trusts_half_precision(device, dtype, auto):
 
 
 @devices
-@pytest.mark.parametrize("factor", [1.01, torch.nan])
-def test_auto_drops_kernels_with_a_wrong_gradient(device, factor, auto, monkeypatch):
+@pytest.mark.parametrize("name, factor", [("dB", 1.01), ("dB", torch.nan), ("dh", 1.01)])
+def test_auto_drops_kernels_with_a_wrong_gradient(device, name, factor, auto, monkeypatch):
     def wrong(*arguments, right=triton_scan.backward):
         grads = right(*arguments)
-        grads[3].mul_(factor)
+        grads[3 if name == "dB" else 8].mul_(factor)
         return grads
 
     monkeypatch.setattr(triton_scan, "backward", wrong)
-    with pytest.warns(UserWarning, match="dB is off"):
-        assert auto(torch.device(device), torch.float32)[0] == "torch"
+    monkeypatch.setattr(choice.mamba_cuda, "problem", lambda: "not installed")
+    with pytest.warns(UserWarning, match=f"{name} is off"):
+        assert auto(torch.device(device), torch.float32, name == "dh")[0] == "torch"
 
 
 def test_auto_prefers_what_was_measured_faster():
@@ -192,6 +203,8 @@ def test_cuda_graphs_replay_a_block():
 LAUNCHES = {
     "block": ((1, 256, 400, 16, 1), torch.float16, True, True),
     "bare": ((2, 42, 77, 5, 2), torch.bfloat16, False, False),
+    "continued": ((1, 256, 400, 16, 1), torch.float16, True, True),  # from an initial state
+    "token": ((1, 256, 1, 16, 1), torch.float32, True, True),  # the same, as `Mamba.step` calls it
     "ones": ((1, 1, 1, 1, 1), torch.float32, False, True),  # Triton makes constants of ones
 }
 
@@ -201,19 +214,27 @@ LAUNCHES = {
     [
         (90, "block"),
         (80, "bare"),
+        (80, "continued"),
         *(
             pytest.param(*case, marks=pytest.mark.slow)
-            for case in [(80, "block"), (90, "bare"), (90, "ones")]
+            for case in [
+                (80, "block"),
+                (90, "bare"),
+                (90, "ones"),
+                (90, "continued"),
+                (80, "token"),
+                (90, "token"),
+            ]
         ),
     ],
 )
 def test_compiles_without_a_gpu(architecture, launch):
     command = [sys.executable, __file__, str(architecture), launch]
     compiled = json.loads(subprocess.check_output(command))
-    assert len(compiled) == (4 if launch == "ones" else 8)
+    assert len(compiled) == (4 if launch in ("ones", "token") else 8)
     for name, ptx, shared_memory in compiled:
         assert f".target sm_{architecture}" in ptx and shared_memory <= 48 * 1024
-        if launch == "block" and name in ("forward", "backward"):
+        if launch in ("block", "continued") and name in ("forward", "backward"):
             assert "cp.async" in ptx and "ld.global.v4" in ptx  # early and wide loads
 
 
@@ -241,6 +262,8 @@ def compile_launches(architecture, launch):
     triton_scan.kernels, triton_scan.INTERPRETED = types.SimpleNamespace(**stand_ins), True
     shape, dtype, channels_last, options = LAUNCHES[launch]
     inputs = laid_out(make(*shape), dtype, channels_last)
+    if launch in ("continued", "token"):
+        inputs = with_state(inputs)
     if not options:
         del inputs["D"], inputs["z"], inputs["delta_bias"]
     results(inputs, "cpu", softplus=options, backend="triton")

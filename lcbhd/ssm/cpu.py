@@ -56,11 +56,12 @@ def _compiled(name: str, threaded: bool, *ranks: int) -> Any:
 
 
 def _launch(name: str, tasks: np.ndarray, use_softplus: bool, *tensors: Any) -> None:
-    """Run a kernel on the eight inputs and further tensors, with as many threads as torch uses."""
+    """Run a kernel on the nine inputs and further tensors, with as many threads as torch uses."""
     given: list[Any] = [x if x is None else x.detach().float().numpy() for x in tensors]
-    u, delta, A, B, C, D, z, bias, *others = given
+    u, delta, A, B, C, D, z, bias, initial, *others = given
     D, bias = (u[0, :0] if x is None else x[None] for x in (D, bias))
-    arrays = (u, delta, A, B, C, D, u[:0] if z is None else z, bias, *others)
+    z, initial = (u[:0] if x is None else x for x in (z, initial))
+    arrays = (u, delta, A, B, C, D, z, bias, initial, *others)
     threads, ranks = torch.get_num_threads(), [x.ndim for x in arrays]
     if threads == 1:  # forked data loaders land here, where a thread pool would be unsafe
         kernel = _compiled(name, False, *ranks)
@@ -113,14 +114,15 @@ def forward(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
 
 def backward(*arguments: Any) -> tuple[Tensor, ...]:
     *inputs, softplus, saved, dy, d_last = arguments
-    u, delta, A, B, C, _, z, _ = inputs
+    u, delta, A, B, C, _, z, _, initial = inputs
     (batch, dim, states), groups = d_last.shape, B.shape[1]
     tasks = _tasks(batch, groups, dim // groups, 2)  # fixed, so that threads change no sum
     du, ddelta = _fresh(u), _fresh(delta)
     dz = du if z is None else _fresh(z)
     dB, dC = (_fresh(x.expand(len(tasks) // batch // groups, *x.shape)) for x in (B, C))
     dweights = saved.new_empty(batch, dim, states + 2)
-    grads = (du, ddelta, dB, dC, dz, dweights)
+    d_initial = du if initial is None else _fresh(initial)
+    grads = (du, ddelta, dB, dC, dz, dweights, d_initial)
     _launch("backward", tasks, softplus, *inputs, saved, dy, d_last, *grads)
     dA, dD, dbias = (x.sum(0) for x in (dweights[..., :-2], dweights[..., -2], dweights[..., -1]))
-    return du, ddelta, dA, dB.sum(0), dC.sum(0), dD, dz, dbias
+    return du, ddelta, dA, dB.sum(0), dC.sum(0), dD, dz, dbias, d_initial

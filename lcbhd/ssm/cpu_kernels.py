@@ -7,8 +7,8 @@ advances together. Arrays have the shapes of `selective_scan` and any strides, e
     saved      (batch, groups, chunks, blocks, state, LANES), the state before each chunk
 
 A task is (image, group, first block, first channel, end channel). Tasks write to separate memory,
-so any threads may run them. An empty D, z or bias is absent; an empty `saved` means that no
-backward pass will come.
+so any threads may run them. An empty D, z, bias or initial state is absent; an empty `saved`
+means that no backward pass will come.
 """
 
 from contextlib import suppress
@@ -71,7 +71,7 @@ def _weights(A: Any, D: Any, bias: Any, low: int, high: int) -> Any:
 
 @inline
 def _prepare(work: Any, steps: int, D: Any, bias: Any, use_softplus: bool) -> Any:
-    """STEP, PUSH and the skip's share of OUT, from U and DELTA. Returns the largest steps."""
+    """STEP, PUSH and the skip's share of OUT, from U and DELTA. Returns the largest Δ."""
     largest = spread(0.0)
     for i in range(steps):
         x, step = load(work, (U, i)), load(work, (DELTA, i)) + bias
@@ -97,7 +97,7 @@ def advance(work: Any, steps: int, rate: Any, state: Any, B: Any, C: Any, bounde
 @_cached
 @njit(nogil=True)
 def forward(task: int, tasks: Any, use_softplus: bool, arrays: Any) -> None:
-    u, delta, A, B, C, D, z, bias, y, last_state, saved = arrays
+    u, delta, A, B, C, D, z, bias, initial, y, last_state, saved = arrays
     b, g, first, low, high = tasks[task]
     length, states = u.shape[2], A.shape[1]
     work = carray(stack_memory(_VECTORS), (TILES, CHUNK + 1, LANES))
@@ -112,6 +112,8 @@ def forward(task: int, tasks: Any, use_softplus: bool, arrays: Any) -> None:
             c = low + k * LANES
             place = (b, c, min(LANES, high - c), t, steps)
             next_c, next_t = (c + LANES, t) if c + LANES < high else (low, t + CHUNK)
+            if t == 0 and initial.size:
+                read(initial, (b, c, place[2], 0, states), h[k])
             read(u, place, work[U])
             read(delta, place, work[DELTA])
             skip, offset = load(weights, (k, states)), load(weights, (k, states + 1))
@@ -187,7 +189,8 @@ def _total(sums: Any, totals: Any) -> None:
 def backward(task: int, tasks: Any, use_softplus: bool, arrays: Any) -> None:
     """The caller adds up the first axis of dB and dC, which has a row for each task of a group,
     and that of dweights, which is (batch, dim, state + 2): dA, then dD, then dbias."""
-    u, delta, A, B, C, D, z, bias, saved, dy, d_last, du, ddelta, dB, dC, dz, dweights = arrays
+    u, delta, A, B, C, D, z, bias, initial, saved, dy, d_last = arrays[:12]
+    du, ddelta, dB, dC, dz, dweights, d_initial = arrays[12:]
     b, g, first, low, high = tasks[task]
     length, states, gated = u.shape[2], A.shape[1], z.size > 0
     work = carray(stack_memory(_VECTORS), (TILES, CHUNK + 1, LANES))
@@ -265,6 +268,8 @@ def backward(task: int, tasks: Any, use_softplus: bool, arrays: Any) -> None:
                 write(dz, place, work[Z])
             if t == 0:
                 write(dweights, (b, c, place[2], 0, states + 2), d_weights[k])
+                if initial.size:
+                    write(d_initial, (b, c, place[2], 0, states), dh[k])
 
         _total(dB_now, B_now)
         _total(dC_now, C_now)

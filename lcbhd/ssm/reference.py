@@ -8,18 +8,23 @@ from torch import Tensor
 
 from lcbhd.ssm.discretisation import discretise_diagonal
 
-Recurrence = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
-
 
 def recurrence(
-    u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor, method: str = "mamba"
+    u: Tensor,
+    delta: Tensor,
+    A: Tensor,
+    B: Tensor,
+    C: Tensor,
+    method: str = "mamba",
+    initial_state: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """LCB-Net eq. 10-13. `method="zoh"` is eq. 11 as printed; the kernels take B̄ = ΔB.
 
     u, delta (..., dim, length); A (..., dim, state); B, C (..., state, length).
-    Returns y (..., dim, length) and the last state (..., dim, state).
+    Returns y (..., dim, length) and the last state (..., dim, state), which a later call can
+    take as its `initial_state`.
     """
-    h, ys = torch.zeros_like(A), []
+    h, ys = torch.zeros_like(A) if initial_state is None else initial_state, []
     # unbind, not u[..., t]: indexing in a loop makes the backward pass quadratic in the length.
     for u_t, delta_t, B_t, C_t in zip(*(x.unbind(-1) for x in (u, delta, B, C)), strict=True):
         A_bar, B_bar = discretise_diagonal(A, B_t[..., None, :], delta_t[..., None], method)
@@ -37,8 +42,9 @@ def scan(
     D: Tensor | None,
     z: Tensor | None,
     delta_bias: Tensor | None,
+    initial_state: Tensor | None,
     delta_softplus: bool,
-    recurrence: Recurrence = recurrence,
+    recurrence: Callable[..., tuple[Tensor, Tensor]] = recurrence,
 ) -> tuple[Tensor, Tensor]:
     """Step size, recurrence, skip and gate. B and C are (batch, groups, state, length)."""
     dtype = torch.promote_types(u.dtype, torch.float32)
@@ -48,9 +54,9 @@ def scan(
     if delta_softplus:
         delta = F.softplus(delta)  # eq. 9
     grouped = (B.shape[1], -1)  # the channels of one group share B and C
-    y, h = recurrence(
-        u.unflatten(1, grouped), delta.unflatten(1, grouped), A.unflatten(0, grouped), B, C
-    )
+    h = None if initial_state is None else initial_state.to(dtype).unflatten(1, grouped)
+    delta, A = delta.unflatten(1, grouped), A.unflatten(0, grouped)
+    y, h = recurrence(u.unflatten(1, grouped), delta, A, B, C, initial_state=h)
     y = y.flatten(1, 2)
     if D is not None:
         y = y + D[:, None] * u

@@ -32,7 +32,7 @@ LOG2_E = tl.constexpr(1.4426950408889634)
 
 @triton.jit(do_not_specialize=["chunks", "tiles_per_chunk"])
 def forward(
-    u, delta, D, z, bias, y, last, saved,
+    u, delta, D, z, bias, initial, y, last, saved,
     rates, BC, states, spans, groups, width, length, chunks, tiles_per_chunk,
     STATE: tl.constexpr, SOFTPLUS: tl.constexpr, FINISH: tl.constexpr,
 ):  # fmt: skip
@@ -49,10 +49,17 @@ def forward(
         out = _zeros()
         shared = BC + ((batch * groups + group) * tiles + tile) * STATE * 2 * TILE
         started, target = live & (tile > (0 if FINISH else first)), states
+        source, stride = states, tl.cast(dim, tl.int64)
+        if initial is not None:  # the first chunk starts from it, in its summary too
+            started |= live & (tile == 0)
+            if tile == 0:
+                source = initial[0] + batch * initial[1] + d.to(tl.int64) * initial[2]
+                stride = tl.cast(initial[3], tl.int64)
         if FINISH:
             target = tl.where(tile == tiles - 1, last + batch * STATE * dim + d, states)
         for n in tl.range(STATE, num_stages=3):  # its loads start two rounds early
-            rate, h = tl.load(rates + d + n * dim, live, 0), tl.load(states + n * dim, started, 0)
+            rate = tl.load(rates + d + n * dim, live, 0)
+            h = tl.load(states + n * dim if initial is None else source + n * stride, started, 0)
             B, C = _for_all(shared + n * 2 * TILE)
             if saved is not None:
                 tl.store(saved + (batch * tiles + tile) * STATE * dim + d + n * dim, h, live)
@@ -213,7 +220,7 @@ def _sum_over_lanes(values):
 def _step(x, at, SOFTPLUS: tl.constexpr):
     """Δ (eq. 9). Past the end it is zero, which leaves the state as it is."""
     if SOFTPLUS:
-        # max(x, 0) + log(1 + e), by the series of 2 atanh(s): 1 + e would round small steps away.
+        # max(x, 0) + log(1 + e), by the series of 2 atanh(s): 1 + e would round a small Δ away.
         e = tl.exp2(-tl.abs(x) * LOG2_E)
         s, series = e / (2 + e), 2 / 13
         for k in tl.static_range(11, 0, -2):

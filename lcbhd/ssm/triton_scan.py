@@ -24,30 +24,31 @@ def empty_outputs(u: Tensor, delta: Tensor, A: Tensor, *rest: Any) -> tuple[Tens
 
 
 def forward(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
-    u, delta, A, B, C, D, z, bias, softplus, keep = arguments
+    u, delta, A, B, C, D, z, bias, initial, softplus, keep = arguments
     if not (u.is_cuda or INTERPRETED) or u.dtype == torch.float64:
         raise UserError(
             "The triton back end needs CUDA tensors in float32 or narrower; "
             f"got {u.dtype} on {u.device}."
         )
     y, last, saved = empty_outputs(*arguments)
-    tensors = (*_strided(u, delta, D, z, bias, y), last, saved if keep else None)
+    initial = initial if initial is None else initial.float()
+    tensors = (*_strided(u, delta, D, z, bias, initial, y), last, saved if keep else None)
     _launch(kernels.forward, tensors, A, B, C, softplus)
     return y, last, saved
 
 
 def backward(*arguments: Any) -> tuple[Tensor | None, ...]:
-    u, delta, A, B, C, D, z, bias, softplus, saved, dy, d_last = arguments
+    u, delta, A, B, C, D, z, bias, _, softplus, saved, dy, d_last = arguments
     (batch, groups, state, length), dim = B.shape, A.shape[0]
     blocks, chunks, _ = _plan(A, B)
     du, d_delta, dz = (x if x is None else torch.empty_like(x) for x in (u, delta, z))
     d_BC = _floats(u, batch, groups, blocks, state, 2, _parts(length, TILE) * TILE)
     sums = _floats(u, batch * chunks, state + 2, dim)
     tensors = (*_strided(u, delta, D, z, bias, dy, d_last, du, d_delta, dz), saved, d_BC, sums)
-    _launch(kernels.backward, tensors, A, B, C, softplus)
+    d_states = _launch(kernels.backward, tensors, A, B, C, softplus)
     dB, dC = d_BC.sum(2)[..., :length].unbind(3)
-    sums = sums.sum(0)
-    return du, d_delta, sums[:state].T, dB, dC, sums[state], dz, sums[state + 1]
+    sums, d_initial = sums.sum(0), d_states[:, -1].mT  # the last chunk ends before token 0
+    return du, d_delta, sums[:state].T, dB, dC, sums[state], dz, sums[state + 1], d_initial
 
 
 def _plan(A: Tensor, B: Tensor) -> tuple[int, int, int]:
@@ -59,8 +60,8 @@ def _plan(A: Tensor, B: Tensor) -> tuple[int, int, int]:
     return blocks, _parts(tiles, tiles_per_chunk), tiles_per_chunk
 
 
-def _launch(kernel: Any, tensors: tuple, A: Tensor, B: Tensor, C: Tensor, softplus: bool) -> None:
-    """Four launches, or two where batch and channels alone fill the GPU."""
+def _launch(kernel: Any, tensors: tuple, A: Tensor, B: Tensor, C: Tensor, softplus: bool) -> Tensor:
+    """Four launches, or two where batch and channels alone fill the GPU. Returns `states`."""
     (batch, groups, state, length), dim = B.shape, A.shape[0]
     blocks, chunks, tiles_per_chunk = _plan(A, B)
     size = batch * groups * state * _parts(length, TILE) * TILE
@@ -80,6 +81,7 @@ def _launch(kernel: Any, tensors: tuple, A: Tensor, B: Tensor, C: Tensor, softpl
                 rates, states, spans, dim, chunks, state, held, num_warps=_parts(held, 16)
             )
         kernel[rows, chunks](*arguments, True, num_warps=1)
+    return states
 
 
 def _strided(*tensors: Tensor | None) -> list[tuple | None]:
