@@ -203,10 +203,12 @@ def flat(backend, device, dtype=torch.float32, gated=True):
 
     def f(x):
         parts = x.split([like.numel() for like in inputs.values()])
-        *given, h = (x.view(like.shape) for x, like in zip(parts, inputs.values(), strict=True))
-        given[3] = given[3] * given[4]  # one input is computed from another
-        given[6] = given[6] if gated else None
-        outputs = selective_scan(*given, True, True, initial_state=h, backend=backend)
+        given = {key: x.view(inputs[key].shape) for key, x in zip(inputs, parts, strict=True)}
+        given["B"] = given["B"] * given["C"]  # one input is computed from another
+        given["z"] = given["z"] if gated else None
+        outputs = selective_scan(
+            **given, delta_softplus=True, return_last_state=True, backend=backend
+        )
         return torch.cat([output.flatten() for output in outputs])
 
     return f, x.to(device, dtype), x.flip(0).sin().to(device, dtype)
