@@ -8,7 +8,8 @@ from typing import Any
 
 __version__ = "0.3.0"
 
-_SUBMODULES = {"course", "data", "experiments", "losses", "metrics", "mmdet", "nn", "ssm", "yolo"}
+_SUBMODULES = {"course", "data", "experiments", "losses", "metrics", "mmdet", "models", "nn"}
+_SUBMODULES |= {"ssm", "yolo"}
 _HOMES = {
     "selective_scan": "ssm",
     "bdl_loss": "losses",
@@ -16,6 +17,10 @@ _HOMES = {
     "predict": "inference.prediction",
     "evaluate": "evaluation",
     "reproduce": "experiments",
+    "register_loss": "models",
+    "register_block": "models",
+    "register_part": "models",
+    "load_plugin": "models",
     "Detector": "inference.detector",
     "UserError": "runtime.errors",
 }

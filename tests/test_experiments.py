@@ -8,13 +8,12 @@ import subprocess
 import sys
 from collections import defaultdict
 from dataclasses import asdict
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from scipy import stats
 
-from lcbhd import UserError, experiments, models, training
+from lcbhd import UserError, experiments, models
 from lcbhd.cli import main
 from lcbhd.experiments import EXPERIMENTS, difference, formats, store
 from lcbhd.files import shipped
@@ -41,11 +40,9 @@ def jobs():
 
 def resolved(model, dataset, settings):
     settings = dict(settings)
-    data = SimpleNamespace(protocol="coco", overhead=dataset in OVERHEAD)
-    recipe, imagenet = settings.pop("recipe"), settings.pop("init", "") == "imagenet"
-    return [
-        asdict(each) for each in training.training._settle(model, data, recipe, imagenet, settings)
-    ]
+    recipe, init = settings.pop("recipe"), settings.pop("init", None)
+    both = models.configure(model, recipe, settings, init, overhead=dataset in OVERHEAD)
+    return [asdict(each) for each in both]
 
 
 def mine(folder, row="baseline", seed=0, ap=None, **changes):
@@ -61,7 +58,7 @@ def mine(folder, row="baseline", seed=0, ap=None, **changes):
 def test_rows_that_are_the_same_run_are_declared_alike():
     ids = defaultdict(set)
     for job in jobs():
-        base = models.MODELS[job.model][0]
+        base = models.MODELS[job.model].base
         plan = resolved(job.model, job.dataset, job.settings)
         ids[json.dumps([base, job.dataset, job.settings.get("init"), plan])].add(job.id)
     assert len(ids) > 80 and all(len(same) == 1 for same in ids.values())

@@ -18,7 +18,7 @@ from lcbhd.mmdet import build_model, detect, operators
 from lcbhd.mmdet.model import CONFIGS
 from lcbhd.mmdet.trainer import TrainingSet, _schedule
 from lcbhd.models import weights
-from lcbhd.training.training import _initialise
+from lcbhd.training.starting_weights import initialise
 
 SMALL = {"depth": 18, "width": 16, "proposals": 8}
 STEPS = {"recipe": "scenes", "epochs": 2, "steps": 1, "imgsz": 64, "rois": 8, "device": "cpu"}
@@ -131,7 +131,7 @@ def test_imagenet_weights_give_torchvisions_features(name, depth, resnet, tmp_pa
         "lcbhd.mmdet.model.hf_hub_download", lambda *a: asked.append(a[0]) or tmp_path / "resnet"
     )
     model, image = build_model(name, 3, depth=depth, width=16).eval(), torch.randn(1, 3, 96, 96)
-    _initialise(model, name, "imagenet", ["a", "b", "c"])
+    initialise(model, name, "imagenet", ["a", "b", "c"])
     assert asked == [f"timm/resnet{depth}.tv_in1k"] and len(model.backbones()) == 1 + (depth == 50)
     with torch.no_grad():
         expected = torch.nn.Sequential(*list(original.children())[:-2])(image)
@@ -144,7 +144,7 @@ def test_the_papers_recipes(tmp_path, monkeypatch):
         ("aitod", 36, 800, 4, [24, 33]),
         ("visdrone", 12, 1280, 6, [8, 11]),
     ):
-        recipe, switches = recipes.for_rcnn("paper", protocol)
+        recipe, switches = recipes.for_rcnn("paper", protocol, None)
         assert (recipe.epochs, recipe.imgsz, switches["anchor_scale"]) == (epochs, imgsz, anchors)
         steps, warmup = _schedule(recipe, epochs * 3000)
         assert steps["milestones"] == [3000 * epoch for epoch in drops] and warmup["end"] == 5000

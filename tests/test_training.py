@@ -16,7 +16,7 @@ from lcbhd import UserError, recipes
 from lcbhd.data import Sample
 from lcbhd.models import weights
 from lcbhd.runs.checkpointer import Checkpointer
-from lcbhd.training.training import _plan
+from lcbhd.training.planning import make_plan
 from lcbhd.yolo import build_model
 from lcbhd.yolo.dataset import TrainingSet
 from lcbhd.yolo.optimiser import AdamWithMuon, orthogonalise
@@ -161,7 +161,8 @@ def test_labels_stay_on_their_object_through_augmentation(crop, monkeypatch):
     image = np.zeros((200, 512, 3), np.uint8)
     image[20:80, 400:490, 0] = 255
     sample = Sample("a", image, 512, 200, np.array([[400.0, 20, 490, 80]]), np.array([0]))
-    recipe = recipes.choose("laptop", "bdl", True, crop=crop, imgsz=256, hsv_h=0, hsv_s=0, hsv_v=0)
+    changes = {"crop": crop, "imgsz": 256, "hsv_h": 0, "hsv_s": 0, "hsv_v": 0}
+    recipe = recipes.fitted(recipes.RECIPES["laptop"], True, changes)
     shared = {key: value for key, value in vars(recipe).items() if key in DEFAULT_CFG_DICT}
     args = get_cfg(overrides=shared | {"imgsz": crop or 256, "nbs": 16})
     dataset = TrainingSet([sample], recipe, args, {"names": {0: "a"}})
@@ -182,7 +183,7 @@ def test_no_label_lies_on_padding():
     white = np.full((160, 256, 3), 255, np.uint8)
     sample = Sample("a", white, 256, 160, boxes.astype(np.float32), np.zeros(len(boxes), int))
     plain = {"mosaic": 0.0, "translate": 0.0, "hsv_s": 0.0, "hsv_v": 0.0, "imgsz": 96}
-    recipe = recipes.choose("laptop", "bdl", crop=96, imgsz=256)
+    recipe = recipes.fitted(recipes.RECIPES["laptop"], False, {"crop": 96, "imgsz": 256})
     dataset = TrainingSet([sample], recipe, get_cfg(overrides=plain), {"names": {0: "a"}})
     random.seed(0)
     for _ in range(40):
@@ -239,11 +240,11 @@ def test_muons_rounds_are_accurate_on_gradients_of_low_rank(rank):
 def test_a_run_from_before_a_setting_existed_resumes_but_not_on_other_splits(run, yolo_folder):
     stored, dataset = run.plan, lcbhd.data.load(yolo_folder)
     del stored["recipe"]["splits"], stored["recipe"]["threads"], stored["switches"]["merge"]
-    assert _plan("lcb-net-n", dataset, None, None, {}, stored)[0] == run.plan
+    assert make_plan("lcb-net-n", dataset, None, None, {}, stored)[0] == run.plan
     dataset.splits["train"].append(dataset.splits["val"].pop())
     for plan in (stored, run.plan):
         with pytest.raises(UserError, match="other values for splits"):
-            _plan("lcb-net-n", dataset, None, None, {}, plan)
+            make_plan("lcb-net-n", dataset, None, None, {}, plan)
 
 
 def test_lcbhd_has_no_published_weights(tmp_path):

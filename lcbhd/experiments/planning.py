@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from lcbhd import models
 from lcbhd.experiments import store
 from lcbhd.experiments.catalogue import EXPERIMENTS
 from lcbhd.experiments.design import SCALES, Job
@@ -62,10 +63,10 @@ def missing_runs(
         require_choice("row", row, dict.fromkeys(wanted.place["row"] for wanted in every))
     chosen = [wanted for wanted in every if not rows or wanted.place["row"] in rows]
     if changes:  # or a slip of the finger would show only in each run's log
-        from lcbhd.training import check
-
         for wanted in chosen:
-            check(wanted.job.model, **wanted.job.settings)
+            settings = dict(wanted.job.settings)
+            recipe, init = settings.pop("recipe"), settings.pop("init", None)
+            models.configure(wanted.job.model, recipe, settings, init)
     return [wanted for wanted in chosen if wanted.job.id not in records]
 
 

@@ -16,7 +16,7 @@ from lcbhd import models
 from lcbhd.data import Sample
 from lcbhd.detections import LEVELS, Detections
 from lcbhd.metrics import calibrate
-from lcbhd.models import weights
+from lcbhd.models import extensions, weights
 from lcbhd.runtime import devices, progress
 from lcbhd.runtime.errors import UserError
 from lcbhd.slicing import sliced
@@ -34,7 +34,8 @@ class Detector:
     def load(cls, path: str | Path, device: str | None = None) -> "Detector":
         card, tensors = weights.read(path)
         framework = models.framework(card.model)
-        model = framework.build_model(card.model, len(card.classes), **card.switches)
+        switches = extensions.for_prediction(card.switches, card.extensions, path)
+        model = framework.build_model(card.model, len(card.classes), **switches)
         try:
             model.load_state_dict(tensors)
         except RuntimeError:

@@ -18,7 +18,7 @@ except (ImportError, AssertionError) as error:  # mmdet asserts which versions i
     ) from None
 
 from lcbhd.mmdet.inference import detect
-from lcbhd.mmdet.model import build_model, pretrained
+from lcbhd.mmdet.model import build_model, pretrained, read_checkpoint
 from lcbhd.mmdet.trainer import fit
 
-__all__ = ["build_model", "detect", "fit", "pretrained"]
+__all__ = ["build_model", "detect", "fit", "pretrained", "read_checkpoint"]

@@ -18,6 +18,9 @@ from torch import Tensor
 from lcbhd import models
 from lcbhd.detections import LOWEST_SCORE
 from lcbhd.mmdet.plugin import Refined
+from lcbhd.models.registry import MMDET
+from lcbhd.models.switches import RCNNSwitches
+from lcbhd.recipes import RCNNRecipe
 from lcbhd.runtime.errors import UserError
 
 # By path: mmengine finds `mmdet::` names with pkg_resources, which setuptools no longer has.
@@ -35,7 +38,7 @@ def each(part: Any) -> list[Any]:
     return part if isinstance(part, list) else [part]
 
 
-def config(base: str, num_classes: int, switches: models.RCNNSwitches) -> Any:
+def config(base: str, num_classes: int, switches: RCNNSwitches) -> Any:
     """mmdet's config with our switches, and with BatchNorm unfrozen for a start from scratch."""
     model, width = Config.fromfile(CONFIGS / _FILES[base]).model, switches.width
     model.data_preprocessor.bgr_to_rgb = False  # our images are RGB already
@@ -67,6 +70,7 @@ class Model(Refined, TwoStageDetector):
 
     def __init__(self, hd_bsnet: dict[str, Any] | None, **config: Any) -> None:
         super().__init__(hd_bsnet, **config)
+        self.context = torch.nn.ModuleList()  # a user's block for each level, if any
         # mmdet gives anchors the type of the scores, and regions that of the pyramid. In bfloat16
         # that would move them by several pixels.
         self.rpn_head.register_forward_hook(lambda _, __, outputs: tuple(map(_float, outputs)))
@@ -74,7 +78,17 @@ class Model(Refined, TwoStageDetector):
     def extract_feat(self, image: Tensor) -> tuple[Tensor, ...]:
         height, width = image.shape[2:]
         image = F.pad(image, (0, max(MIN_SIDE - width, 0), 0, max(MIN_SIDE - height, 0)))
-        return _float(super().extract_feat(image.contiguous(memory_format=torch.channels_last)))
+        levels = super().extract_feat(image.contiguous(memory_format=torch.channels_last))
+        if self.context:
+            levels = tuple(block(x) for block, x in zip(self.context, levels, strict=True))
+        return _float(levels)
+
+    def prepare(self, recipe: RCNNRecipe) -> None:
+        """What a recipe asks of a new model, before any starting weights are loaded."""
+        for backbone in self.backbones().values() if recipe.frozen else ():
+            backbone.frozen_stages, backbone.norm_eval = 1, True
+        for sampler in each(self.roi_head.bbox_sampler):
+            sampler.num = recipe.rois
 
     def backbones(self) -> dict[str, Any]:
         """By name. DetectoRS has a second ResNet in its neck."""
@@ -92,9 +106,7 @@ class Model(Refined, TwoStageDetector):
 
 def build_model(name: str, num_classes: int = 80, **switches: object) -> Model:
     """An untrained mmdet detector. `lcbhd.models` lists the names and switches."""
-    if not models.is_rcnn(name):
-        raise UserError(f"{name} is no R-CNN. Build it with lcbhd.yolo.build_model.")
-    base, chosen = models.resolve(name, switches)
+    base, chosen = models.resolve(name, switches, MMDET)
     settings = config(base, num_classes, chosen)
     del settings["type"]
     if not MMLogger.check_instance_created("lcbhd"):
@@ -112,6 +124,8 @@ def build_model(name: str, num_classes: int = 80, **switches: object) -> Model:
         elif key.endswith(".rfp_conv"):
             for parameter in module.parameters():
                 torch.nn.init.zeros_(parameter)
+    if factory := chosen.part("context"):
+        model.context.extend(factory(chosen.width) for _ in range(model.neck.num_outs))
     return model
 
 
@@ -128,3 +142,10 @@ def pretrained(name: str, source: str, model: Model) -> tuple[dict[str, Tensor],
             "the hub's cache folder from a machine that has it."
         ) from None
     return {f"{at}.{key}": t for at in model.backbones() for key, t in tensors.items()}, []
+
+
+def read_checkpoint(file: Path) -> tuple[dict[str, Tensor], list[str]]:
+    """Tensors and class names of an mmdet .pth file. Opening it runs code from it."""
+    checkpoint = torch.load(file, map_location="cpu", weights_only=False)
+    classes = checkpoint.get("meta", {}).get("dataset_meta", {}).get("classes", ())
+    return checkpoint["state_dict"], list(classes)

@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader
 
 from lcbhd.data import Dataset
 from lcbhd.data.crops import CropDataset
-from lcbhd.mmdet.model import Model, each
+from lcbhd.mmdet.model import Model
 from lcbhd.recipes import RCNNRecipe
 from lcbhd.runs.checkpointer import Checkpointer
 from lcbhd.runtime import distributed
@@ -116,10 +116,6 @@ def fit(
     checkpointer: Checkpointer,
 ) -> Model:
     """Train `model`, from its checkpoint if there is one, and return it in eval mode."""
-    for backbone in model.backbones().values() if recipe.frozen else ():
-        backbone.frozen_stages, backbone.norm_eval = 1, True
-    for sampler in each(model.roi_head.bbox_sampler):
-        sampler.num = recipe.rois
     images = TrainingSet(CropDataset(dataset.split("train"), recipe))
     loader = DataLoader(
         images,

@@ -1,5 +1,16 @@
-"""The models on offer, their switches, and the weights file. Importing this loads no framework."""
+"""The registries of models and of users' parts, and the weights file. No framework is loaded."""
 
-from lcbhd.models.registry import MODELS, OURS, RCNNSwitches, Switches, framework, is_rcnn, resolve
+from lcbhd.models.extensions import load_plugin, register_block, register_loss, register_part
+from lcbhd.models.registry import MODELS, configure, framework, resolve, spec
 
-__all__ = ["MODELS", "OURS", "RCNNSwitches", "Switches", "framework", "is_rcnn", "resolve"]
+__all__ = [
+    "MODELS",
+    "configure",
+    "framework",
+    "load_plugin",
+    "register_block",
+    "register_loss",
+    "register_part",
+    "resolve",
+    "spec",
+]

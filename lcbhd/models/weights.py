@@ -1,19 +1,36 @@
 """The weights file: safetensors, with what is needed to rebuild the model in its metadata."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, NotRequired
 
+from pydantic import PositiveFloat
+from pydantic.dataclasses import dataclass
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
+from typing_extensions import TypedDict
 
 from lcbhd.files import write_atomically
 from lcbhd.runtime.errors import UserError
+from lcbhd.runtime.settings import within
 
 FORMAT = "1"
 FILE_NAME = "weights.safetensors"
+
+
+class PickleError(UserError):
+    """The file is a pickle, and was not opened."""
+
+
+class Extension(TypedDict):
+    """One of the user's registered parts, as `extensions.describe` records it."""
+
+    name: str
+    source: str
+    checksum: str
+    covariance: NotRequired[bool]
 
 
 @dataclass(frozen=True)
@@ -24,20 +41,14 @@ class Card:
     switches: dict[str, Any]
     classes: list[str]
     class_ids: list[int]
-    imgsz: int
+    imgsz: Annotated[int, within(64, 4096)]
     # The factors on a raw covariance that make its 90% and its 50% region right. None means raw.
-    covariance_scale: float | None = None
-    covariance_scale_50: float | None = None  # files of version 0.1 lack it
+    covariance_scale: PositiveFloat | None = None
+    covariance_scale_50: PositiveFloat | None = None  # files of version 0.1 lack it
+    extensions: dict[str, Extension] = field(default_factory=dict)  # by switch
 
     def __post_init__(self) -> None:
-        valid = (
-            isinstance(self.switches, dict)
-            and len(self.classes) == len(self.class_ids) > 0
-            and isinstance(self.imgsz, int)
-            and 64 <= self.imgsz <= 4096
-            and all(s is None or s > 0 for s in (self.covariance_scale, self.covariance_scale_50))
-        )
-        if not valid:
+        if not len(self.classes) == len(self.class_ids) > 0:
             raise ValueError("inconsistent model card")
 
 
@@ -48,7 +59,8 @@ def locate(path: str | Path) -> Path:
 
 def write(path: Path, card: Card, tensors: dict[str, Tensor]) -> None:
     metadata = {key: json.dumps(value) for key, value in asdict(card).items()}
-    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    # Cloned, because safetensors refuses tensors that share memory, as tied weights do.
+    plain = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
     write_atomically(path, save(plain, metadata | {"lcbhd_format": FORMAT}))
 
 
@@ -65,7 +77,7 @@ def read(path: str | Path) -> tuple[Card, dict[str, Tensor]]:
         with path.open("rb") as raw:
             start = raw.read(9)  # safetensors has a length of eight bytes, then JSON
         if start.startswith((b"PK", b"\x80")) and not start.endswith(b"{"):
-            raise UserError(
+            raise PickleError(
                 f"{path} is a pickle, which can run code when opened. Give a run's {FILE_NAME}."
             ) from None
         raise UserError(f"{path} is cut short or is not safetensors. Copy it again.") from None

@@ -4,15 +4,19 @@ The paper gives no sizes. Ours: a 64-wide position code, two pre-norm residual b
 default sizes, and the input added back before CBAM.
 """
 
+from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from lcbhd.nn.cbam import CBAM
+from lcbhd.runtime.errors import UserError
 from lcbhd.ssm import Mamba
 
 POSITION_WIDTH = 64
+Scan = Callable[..., Tensor] | None
 
 
 def saliency(features: Tensor, eps: float = 1e-6) -> Tensor:
@@ -46,22 +50,35 @@ def position_encoding(height: int, width: int, device: torch.device | None = Non
     return torch.cat([rows, columns], dim=-1).flatten(0, 1)
 
 
-def _window_codes(count: int, height: int, width: int, side: int, device: torch.device) -> Tensor:
-    """φ of windows at random places. Otherwise only the top left corner's would be trained."""
+def _crop_codes(count: int, height: int, width: int, side: int, device: torch.device) -> Tensor:
+    """φ of crops at random places. Otherwise only the top left corner's would be trained."""
     whole = position_encoding(side, side, device).unflatten(0, (side, side))
-    windows = whole.unfold(0, height, 1).unfold(1, width, 1)
-    top, left = (torch.randint(places, (count,)) for places in windows.shape[:2])
-    return windows[top, left].flatten(2).mT
+    crops = whole.unfold(0, height, 1).unfold(1, width, 1)
+    top, left = (torch.randint(places, (count,)) for places in crops.shape[:2])
+    return crops[top, left].flatten(2).mT
+
+
+def _in_orders(blocks: nn.Module, tokens: Tensor, orders: Any) -> Tensor:
+    """Run the same blocks along each order, put the tokens back in their places, and average."""
+    if isinstance(orders, list | tuple):
+        orders = torch.stack([torch.as_tensor(order) for order in orders])
+    orders, count = torch.atleast_2d(torch.as_tensor(orders)).long(), tokens.shape[1]
+    cells, back = orders.sort()
+    if cells.shape[1:] != (count,) or (cells != torch.arange(count, device=cells.device)).any():
+        raise UserError(f"Each row of a scan order must list each of the {count} cells once.")
+    orders, back = orders.to(tokens.device), back.to(tokens.device)
+    mixed = blocks(tokens[:, orders].flatten(0, 1)).unflatten(0, (len(tokens), -1))
+    return mixed.take_along_dim(back[None, :, :, None], dim=2).mean(1)
 
 
 class Block(nn.Module):
     """u + Mamba(LayerNorm(u)), on (batch, tokens, channels). Eq. 19-20, read as eq. 12-13."""
 
-    def __init__(self, channels: int, bidirectional: bool) -> None:
+    def __init__(self, channels: int, bidirectional: bool, scan: Scan = None) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(channels)
-        self.mamba = Mamba(channels)
-        self.reverse = Mamba(channels) if bidirectional else None
+        self.mamba = Mamba(channels, scan=scan)
+        self.reverse = Mamba(channels, scan=scan) if bidirectional else None
 
     def forward(self, tokens: Tensor) -> Tensor:
         normed = self.norm(tokens)
@@ -77,6 +94,9 @@ class SLMamba(nn.Module):
     `sdm` (the saliency mask) and `cbam` switch the rows of the paper's Table 3. The scan runs
     row by row, so a place sees only what is above it or to its left in its row; `bidirectional`,
     our extension, adds a second scan from the other end.
+
+    `order(height, width)` replaces raster order: it lists the cells' raster indices, in one row
+    for each direction. `scan` replaces `selective_scan`.
     """
 
     def __init__(
@@ -86,12 +106,14 @@ class SLMamba(nn.Module):
         sdm: bool = True,
         cbam: bool = True,
         bidirectional: bool = False,
+        order: Callable[[int, int], Any] | None = None,
+        scan: Scan = None,
     ) -> None:
         super().__init__()
-        self.sdm = sdm
-        self.extent = 0  # when training on windows: the whole image's side, in cells
+        self.sdm, self.order = sdm, order
+        self.extent = 0  # when training on crops: the whole image's side, in cells
         self.position = nn.Linear(channels + POSITION_WIDTH, channels)
-        self.blocks = nn.Sequential(*(Block(channels, bidirectional) for _ in range(layers)))
+        self.blocks = nn.Sequential(*(Block(channels, bidirectional, scan) for _ in range(layers)))
         self.cbam = CBAM(channels) if cbam else nn.Identity()
 
     def embed(self, features: Tensor) -> Tensor:
@@ -100,10 +122,14 @@ class SLMamba(nn.Module):
         tokens = features.flatten(2).mT
         code = position_encoding(height, width, features.device).expand(batch, -1, -1)
         if self.training and self.extent > max(height, width):
-            code = _window_codes(batch, height, width, self.extent, features.device)
+            code = _crop_codes(batch, height, width, self.extent, features.device)
         return tokens + self.position(torch.cat([tokens, code.to(tokens.dtype)], dim=-1))
 
     def forward(self, features: Tensor) -> Tensor:
         masked = features * saliency(features) if self.sdm else features  # eq. 17
-        tokens = self.blocks(self.embed(masked))
+        tokens = self.embed(masked)
+        if self.order is None:
+            tokens = self.blocks(tokens)
+        else:
+            tokens = _in_orders(self.blocks, tokens, self.order(*features.shape[2:]))
         return self.cbam(features + tokens.mT.reshape(features.shape))

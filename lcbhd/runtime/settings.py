@@ -1,31 +1,41 @@
-"""Changing a dataclass of settings by name, from Python values or from typed text."""
+"""Settings are frozen pydantic dataclasses. This changes them by name, from values or from text."""
 
 from dataclasses import asdict, replace
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, ValidationError, ValidationInfo
 
 from lcbhd.runtime.errors import UserError, require_choice
 
 Settings = TypeVar("Settings", bound=Any)
-_TRUTH = dict.fromkeys(("true", "on", "yes", "1"), True) | dict.fromkeys(
-    ("false", "off", "no", "0"), False
-)
-_KINDS = {bool: "true or false", int: "a whole number", float: "a number"}
+_KINDS = {"bool": "true or false", "int": "a whole number", "float": "a number"}
+
+
+def within(low: float, high: float) -> AfterValidator:
+    """A field's range, as in `Annotated[int, within(1, 16)]`. A refusal names both ends."""
+
+    def check(value: float, about: ValidationInfo) -> float:
+        if not low <= value <= high:
+            raise UserError(f"{about.field_name} must be from {low} to {high}; got {value}.")
+        return value
+
+    return AfterValidator(check)
+
+
+Fraction = Annotated[float, within(0, 1)]
+Count = Annotated[int, within(0, 1_000_000)]
+Gain = Annotated[float, within(0, 1_000_000)]
 
 
 def updated(settings: Settings, changes: dict[str, Any], what: str) -> Settings:
-    """A copy with `changes`, each read as the type of the value it replaces."""
-    current = asdict(settings)
-    for key, value in changes.items():
-        require_choice(what, key, current)
-        kind, text = type(current[key]), str(value).strip().lower()
-        try:
-            current[key] = _TRUTH[text] if kind is bool else kind(text)
-        except (KeyError, ValueError):
-            raise UserError(f"{key} must be {_KINDS[kind]}; got {value!r}.") from None
-    return replace(settings, **current)
-
-
-def require_range(settings: object, **ranges: tuple[float, float]) -> None:
-    for key, (low, high) in ranges.items():
-        if not low <= (value := getattr(settings, key)) <= high:
-            raise UserError(f"{key} must be from {low} to {high}; got {value}.")
+    """A copy with `changes`. A value from Python is read as if it had been typed."""
+    for key in changes:
+        require_choice(what, key, asdict(settings))
+    try:
+        return replace(settings, **{key: str(v).strip().lower() for key, v in changes.items()})
+    except ValidationError as errors:
+        first = errors.errors()[0]
+        if first["type"] == "value_error":
+            raise first["ctx"]["error"] from None
+        key, kind = str(first["loc"][0]), first["type"].partition("_")[0]
+        raise UserError(f"{key} must be {_KINDS[kind]}; got {changes[key]!r}.") from None

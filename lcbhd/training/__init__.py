@@ -1,5 +1,5 @@
 """`train`, and the planning of a run."""
 
-from lcbhd.training.training import check, train
+from lcbhd.training.training import train
 
-__all__ = ["check", "train"]
+__all__ = ["train"]

@@ -6,8 +6,8 @@ from lcbhd.yolo.environment import import_privately
 import_privately()
 
 from lcbhd.yolo.inference import detect
-from lcbhd.yolo.model import build_model, pretrained
+from lcbhd.yolo.model import build_model, pretrained, read_checkpoint
 from lcbhd.yolo.registration import register
 from lcbhd.yolo.trainer import fit
 
-__all__ = ["build_model", "detect", "fit", "pretrained", "register"]
+__all__ = ["build_model", "detect", "fit", "pretrained", "read_checkpoint", "register"]

@@ -4,7 +4,7 @@ from typing import Any
 
 from ultralytics.utils import ROOT, YAML
 
-from lcbhd.models import OURS
+from lcbhd.models.registry import OURS
 
 
 def graph(base: str) -> dict[str, Any]:

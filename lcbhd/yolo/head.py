@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from ultralytics.nn.modules import Conv, Detect
 
-from lcbhd import models
+from lcbhd.models.switches import Switches
 from lcbhd.nn import CBAM, HDBSNet, SLMamba
 
 
@@ -16,7 +16,7 @@ class Head(Detect):
     `refine` is HD-BSNet's block. It needs the image, so the model calls it.
     """
 
-    def __init__(self, stock: Detect, switches: models.Switches) -> None:
+    def __init__(self, stock: Detect, switches: Switches) -> None:
         channels = [branch[0].conv.in_channels for branch in stock.cv2]
         self.legacy = stock.legacy  # which class branch; on Detect, each model parsed resets it
         super().__init__(stock.nc, stock.reg_max, ch=channels)
@@ -26,9 +26,9 @@ class Head(Detect):
             setattr(self, name, getattr(stock, name))
         self.context = nn.ModuleList(nn.Identity() for _ in channels[: -switches.levels])
         self.context.extend(_context(width, switches) for width in channels[-switches.levels :])
-        self.spread = nn.ModuleList()
-        if "bdl" in switches.box_loss:
-            self.spread.extend(_spread(box[-1].in_channels) for box in self.cv2)
+        self.spread = nn.ModuleList()  # the covariance heads; weights files have this name
+        if switches.covariance:
+            self.spread.extend(_covariance_head(box[-1].in_channels) for box in self.cv2)
         block = switches.block
         self.refine = HDBSNet(channels[0], channels[-1], **block) if block else None
 
@@ -49,7 +49,7 @@ class SharedHead(Head):
     That halves the cost of the stride-4 level. Each level keeps its own BatchNorm statistics.
     """
 
-    def __init__(self, stock: Detect, switches: models.Switches) -> None:
+    def __init__(self, stock: Detect, switches: Switches) -> None:
         super().__init__(stock, switches)
         channels = [branch[0].conv.in_channels for branch in stock.cv2]
         width = max(channels[1] // 2, 4 * self.reg_max)  # keeps size s within its FLOPs budget
@@ -60,7 +60,7 @@ class SharedHead(Head):
         )
         self.cv2 = nn.ModuleList([nn.Sequential(nn.Conv2d(width, 4 * self.reg_max, 1))])
         self.cv3 = nn.ModuleList([nn.Sequential(nn.Conv2d(width, self.nc, 1))])
-        self.spread = nn.ModuleList(_spread(width) for _ in self.spread)
+        self.spread = nn.ModuleList(_covariance_head(width) for _ in self.spread)
         self.bias_init()
 
     def forward_head(self, x: list[Tensor], box_head: Any, cls_head: Any) -> dict[str, Any]:
@@ -76,16 +76,18 @@ def _join(branches: Any, maps: list[Tensor]) -> Tensor:
     return torch.cat([f(m).flatten(2) for f, m in zip(branches, maps, strict=True)], dim=2)
 
 
-def _spread(width: int) -> nn.Module:
+def _covariance_head(width: int) -> nn.Module:
     layer = nn.Conv2d(width, 10, 1)
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)  # Σ starts as the identity
     return layer
 
 
-def _context(channels: int, switches: models.Switches) -> nn.Module:
+def _context(channels: int, switches: Switches) -> nn.Module:
+    if factory := switches.part("context"):
+        block = factory(channels)
+        return nn.Sequential(block, CBAM(channels)) if switches.cbam else block
     if switches.mamba:
-        return SLMamba(
-            channels, switches.layers, switches.sdm, switches.cbam, switches.bidirectional
-        )
+        options = switches.layers, switches.sdm, switches.cbam, switches.bidirectional
+        return SLMamba(channels, *options, switches.part("scan_order"), switches.part("scan"))
     return CBAM(channels) if switches.cbam else nn.Identity()

@@ -9,14 +9,17 @@ from torch import Tensor
 from ultralytics.utils.loss import v8DetectionLoss
 from ultralytics.utils.ops import xyxy2xywh
 
-from lcbhd.losses import OVERLAP_LOSSES, bdl_loss, to_scale_tril
+from lcbhd.losses import OVERLAP_LOSSES, bdl_loss, ciou_loss, to_scale_tril
 from lcbhd.recipes import BDL_GAIN, Recipe
+from lcbhd.runtime.errors import UserError
 
 
 class DetectionLoss(v8DetectionLoss):
     def __init__(self, model: Any) -> None:
         super().__init__(model)
-        self.box_loss = model.switches.box_loss
+        self.box_loss, self.likelihood = model.switches.box_loss, model.switches.likelihood
+        ours = OVERLAP_LOSSES | {"bdl": bdl_loss, "ciou+bdl": ciou_loss}
+        self.function: Any = model.switches.part("box_loss") or ours[self.box_loss]
         self.assigner.beta = model.switches.iou_power
 
     def loss(self, preds: dict[str, Any], batch: dict[str, Any]) -> tuple[Tensor, dict[str, Any]]:
@@ -38,13 +41,20 @@ class DetectionLoss(v8DetectionLoss):
         """(box loss, DFL), from the arguments of Ultralytics' BboxLoss."""
         _, pred, _, target, scores, scores_sum, assigned, _, stride = arguments
         pred, target = (xyxy2xywh(boxes[assigned]) for boxes in (pred, target))
-        if self.box_loss == "bdl":  # in cells of each box's own level
-            each = bdl_loss(pred, target, to_scale_tril(spread.mT[assigned]))
+        if self.likelihood:  # in cells of each box's own level
+            each = self.function(pred, target, to_scale_tril(spread.mT[assigned]))
         elif self.box_loss == "ciou+bdl":  # CIoU places the box, and BDL only learns its error
             error = bdl_loss(pred.detach(), target, to_scale_tril(spread.mT[assigned]))
-            each = OVERLAP_LOSSES["ciou"](pred, target) + error * BDL_GAIN / Recipe.box
+            each = self.function(pred, target) + error * BDL_GAIN / Recipe.box
         else:  # in pixels, which NWD needs and the others ignore
             pixels = stride.expand(len(assigned), -1, -1)[assigned]
-            each = OVERLAP_LOSSES[self.box_loss](pred * pixels, target * pixels)
+            each = self.function(pred * pixels, target * pixels)
+        if (shape := getattr(each, "shape", type(each))) != (len(pred),):  # a mean would broadcast
+            raise UserError(
+                f"box_loss={self.box_loss} must return one value for each pair of boxes, "
+                f"shape ({len(pred)},); got {shape}."
+            )
+        if pred.requires_grad and not each.requires_grad:
+            raise UserError(f"box_loss={self.box_loss} has no gradient. Use torch's operations.")
         weighted = (each * scores[assigned].sum(-1)).sum() / scores_sum
         return weighted, self.bbox_loss(*arguments)[1]

@@ -1,18 +1,22 @@
 """The papers' networks as Ultralytics models: a stock YOLO with our head."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 from ultralytics.cfg import get_cfg
-from ultralytics.nn.tasks import DetectionModel, load_checkpoint
+from ultralytics.nn.tasks import DetectionModel
 from ultralytics.utils.downloads import safe_download
 from ultralytics.utils.torch_utils import initialize_weights
 
-from lcbhd import models, recipes
+from lcbhd import models
 from lcbhd.data.images import GREY
 from lcbhd.files import cache_folder
+from lcbhd.models.registry import OURS, YOLO
+from lcbhd.models.switches import Switches
 from lcbhd.nn import fold_norms
+from lcbhd.recipes import Recipe
 from lcbhd.runtime.errors import UserError
 from lcbhd.yolo.environment import quiet
 from lcbhd.yolo.graphs import graph
@@ -24,12 +28,17 @@ _RELEASE = "https://github.com/ultralytics/assets/releases/download/v8.4.0"
 
 class Model(DetectionModel):
     @quiet()
-    def __init__(self, base: str, num_classes: int, switches: models.Switches) -> None:
+    def __init__(self, base: str, num_classes: int, switches: Switches) -> None:
         self.switches = switches  # first: the parent runs the network, to find its strides
         super().__init__(graph(base), nc=num_classes, verbose=False)
-        self.model[-1] = (SharedHead if base in models.OURS else Head)(self.model[-1], switches)
+        self.model[-1] = (SharedHead if base in OURS else Head)(self.model[-1], switches)
+        # Ultralytics makes every activation work in place, which can spoil a user's `x + act(x)`.
+        added = torch.nn.ModuleList([self.model[-1].context, self.model[-1].refine]).modules()
+        as_written = {module: module.inplace for module in added if hasattr(module, "inplace")}
         initialize_weights(self)
-        self.args = get_cfg(overrides={"box": recipes.choose("paper", switches.box_loss).box})
+        for module, inplace in as_written.items():
+            vars(module)["inplace"] = inplace
+        self.args = get_cfg(overrides=switches.recipe_defaults)
 
     def _predict_once(self, image: Tensor, *options: Any) -> Any:
         head = self.model[-1]
@@ -51,6 +60,11 @@ class Model(DetectionModel):
 
     def init_criterion(self) -> DetectionLoss:
         return DetectionLoss(self)
+
+    def prepare(self, recipe: Recipe) -> None:
+        """What a recipe asks of a new model, before any starting weights are loaded."""
+        if recipe.small_start:
+            self.start_small()
 
     @torch.no_grad()
     def start_small(self) -> None:
@@ -78,25 +92,29 @@ class Model(DetectionModel):
 
 def build_model(name: str, num_classes: int = 80, **switches: object) -> Model:
     """An untrained Ultralytics DetectionModel. `lcbhd.models` lists the names and switches."""
-    if models.is_rcnn(name):
-        raise UserError(f"{name} is no YOLO. Build it with lcbhd.mmdet.build_model.")
-    base, chosen = models.resolve(name, switches)
+    base, chosen = models.resolve(name, switches, YOLO)
     return Model(base, num_classes, chosen)
 
 
 @quiet()
 def pretrained(name: str, source: str, model: Model) -> tuple[dict[str, Tensor], list[str]]:
     """Tensors and class names of Ultralytics' COCO-trained YOLO under this model."""
-    if name in models.OURS:
+    if name in OURS:
         raise UserError(f"{name} has no published weights. Leave out --init, or give a file.")
     if source != "coco":
         raise UserError(f"{name} has no ImageNet weights. Use --init coco, or a weights file.")
-    file = cache_folder() / f"{models.resolve(name, {})[0].removesuffix('-p2')}.pt"
+    file = cache_folder() / f"{models.spec(name).base.removesuffix('-p2')}.pt"
     if not file.exists():
         url = f"{_RELEASE}/{file.name}"
         try:
             safe_download(url, file, retry=1, min_bytes=1e6)
         except OSError:
             raise UserError(f"Cannot download {url}. Save it as {file}, then retry.") from None
-    official, _ = load_checkpoint(str(file))
-    return official.state_dict(), list(official.names.values())
+    return read_checkpoint(file)
+
+
+def read_checkpoint(file: Path) -> tuple[dict[str, Tensor], list[str]]:
+    """Tensors and class names of an Ultralytics .pt file. Opening it runs code from it."""
+    checkpoint = torch.load(file, map_location="cpu", weights_only=False)
+    model = checkpoint.get("ema") or checkpoint["model"]
+    return model.float().state_dict(), [model.names[i] for i in range(len(model.names))]

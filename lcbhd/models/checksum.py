@@ -1,0 +1,84 @@
+"""A checksum of a user's code, so that an older version's results are not reused."""
+
+import ast
+import dis
+import hashlib
+import inspect
+import textwrap
+from collections.abc import Iterator
+from functools import partial
+from types import CodeType
+from typing import Any
+
+_INSTALLED = ("site-packages", "dist-packages")
+
+
+def code_checksum(thing: object) -> str:
+    """The same in a notebook and in a file, and whatever the comments and the layout are.
+
+    It covers the user's own functions, classes and plain values that `thing` refers to by name.
+    """
+    return hashlib.sha256("\n".join(_texts(thing, set())).encode()).hexdigest()[:12]
+
+
+def _texts(thing: Any, seen: set[int]) -> Iterator[str]:
+    if thing is None or isinstance(thing, str | int | float):
+        yield repr(thing)
+        return
+    if id(thing) in seen:
+        return
+    seen.add(id(thing))
+    inner: list[Any] = []
+    if isinstance(thing, dict):
+        inner = [*thing, *thing.values()]
+    elif isinstance(thing, list | tuple):
+        inner = [*thing]
+    elif isinstance(thing, partial):
+        inner = [thing.func, thing.args, thing.keywords]
+    elif inspect.ismodule(thing):
+        return
+    elif inspect.isclass(thing):
+        members = [member for member in vars(thing).values() if inspect.isfunction(member)]
+        yield thing.__qualname__
+        if any(_is_own(member) for member in members):
+            plain = {k: v for k, v in vars(thing).items() if not k.startswith("__")}
+            inner = [*thing.__bases__, *members, *plain.values()]
+    elif hasattr(thing, "__wrapped__"):  # decorated, or a static method
+        inner = [thing.__wrapped__]
+    elif inspect.isfunction(thing) and _is_own(thing):
+        yield _source(thing)
+        names = sorted(_names(thing.__code__) & thing.__globals__.keys())
+        inner = [thing.__defaults__, thing.__kwdefaults__, *map(thing.__globals__.get, names)]
+        inner += [cell.cell_contents for cell in thing.__closure__ or ()]
+    elif inspect.isroutine(thing):
+        yield thing.__name__
+        inner = [thing.__func__, thing.__self__] if inspect.ismethod(thing) else []
+    elif hasattr(thing, "tolist"):  # an array or a tensor
+        yield repr(thing.tolist())
+    elif callable(thing):  # such as a loss that is a module
+        public = {k: v for k, v in getattr(thing, "__dict__", {}).items() if k[0] != "_"}
+        inner = [type(thing), *public.values()]
+    for each in inner:
+        yield from _texts(each, seen)
+
+
+def _is_own(function: Any) -> bool:
+    ours = (function.__module__ or "").partition(".")[0] == "lcbhd"
+    return not ours and not any(place in function.__code__.co_filename for place in _INSTALLED)
+
+
+def _source(function: Any) -> str:
+    try:
+        return ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(function))))
+    except (OSError, SyntaxError):  # typed at a prompt, or a lambda in the middle of a statement
+        plain = [(c.co_code, c.co_names, c.co_consts) for c in _nested(function.__code__)]
+        return repr([(*p[:2], [c for c in p[2] if not isinstance(c, CodeType)]) for p in plain])
+
+
+def _nested(code: CodeType) -> list[CodeType]:
+    return [code, *(n for c in code.co_consts if isinstance(c, CodeType) for n in _nested(c))]
+
+
+def _names(code: CodeType) -> set[str]:
+    used = (op for each in _nested(code) for op in dis.get_instructions(each))
+    return {op.argval for op in used if op.opname == "LOAD_GLOBAL"}
