@@ -8,8 +8,8 @@ from functools import partial
 
 import torch
 from common import milliseconds, parse, save, show
-from torch.utils.flop_counter import FlopCounterMode
 
+from lcbhd.inference.cost import size
 from lcbhd.yolo import build_model
 
 FAMILIES = [  # each is timed against its first member
@@ -43,11 +43,10 @@ def compare(family, rounds=12):
         classes = 1 if "yolo11" in name else 10
         model = build_model(name, classes, **switches)
         model.freeze([str(number) for number in range(classes)])
-        with FlopCounterMode(display=False) as counter:
-            model(image)
-        parameters = sum(p.numel() for p in model.parameters())
-        size = {"parameters": parameters, "gflops": counter.get_total_flops() / 1e9}
-        rows.append({"model": name, "switches": switches, **size})
+        parameters, gflops = size(model, partial(model, image))
+        rows.append(
+            {"model": name, "switches": switches, "parameters": parameters, "gflops": gflops}
+        )
         runs.append(partial(model, image))
     turns = [[milliseconds(run) for run in runs] for _ in range(rounds)]
     times = [statistics.median(column) for column in zip(*turns, strict=True)]

@@ -17,6 +17,7 @@ _HOMES = {
     "predict": "inference.prediction",
     "evaluate": "evaluation",
     "reproduce": "experiments",
+    "compare": "experiments",
     "register_loss": "models",
     "register_block": "models",
     "register_part": "models",

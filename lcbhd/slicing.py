@@ -125,9 +125,9 @@ def _merged(found: Detections, cut: np.ndarray, groups: set[tuple[int, ...]]) ->
             continue
         donors = np.array(rows)[(found.boxes[rows] * _OUTWARDS).argmax(0)]  # one for each edge
         found.boxes[best] = found.boxes[donors, range(4)]
-        if found.covariance is not None:  # edges from different slices err independently
-            edges = (TO_CORNERS @ found.covariance[donors] @ TO_CORNERS.T)[range(4), range(4)]
+        if found.raw_covariance is not None:  # edges from different slices err independently
+            edges = (TO_CORNERS @ found.raw_covariance[donors] @ TO_CORNERS.T)[range(4), range(4)]
             back = np.linalg.inv(TO_CORNERS)
-            found.covariance[best] = back @ (edges * (donors == donors[:, None])) @ back.T
+            found.raw_covariance[best] = back @ (edges * (donors == donors[:, None])) @ back.T
     order = np.argsort(-found.scores, kind="stable")
     return found[order[keep[order]]]

@@ -38,7 +38,7 @@ def heavy_tailed(seed, images, shared=False):
 
 def with_factors(found, card):
     factors = np.tile([card.covariance_scale_50, card.covariance_scale], (10, 1))
-    return [replace(d, covariance=d.covariance * factors[0, 1], calibration=factors) for d in found]
+    return [replace(d, calibration=factors) for d in found]
 
 
 def test_the_limits_are_those_of_chi_squared():
@@ -88,7 +88,12 @@ def test_the_interval_is_binomial_unless_an_images_errors_go_together():
 
     assert width_over_binomial(False) == pytest.approx(1, abs=0.15)
     assert width_over_binomial(True) > 1.3
-    assert coverage(*heavy_tailed(0, 1))["raw"]["90"]["interval"] is None
+
+
+@pytest.mark.parametrize("images, enough", [(1, False), (2, False), (9, False), (10, True)])
+def test_an_interval_and_a_calibration_need_ten_images(images, enough):
+    assert bool(coverage(*heavy_tailed(0, images))["raw"]["90"]["interval"]) == enough
+    assert bool(calibrate(*heavy_tailed(0, images))) == enough
 
 
 def test_too_few_objects_change_nothing_and_no_covariance_is_a_mistake(capsys):
@@ -96,7 +101,7 @@ def test_too_few_objects_change_nothing_and_no_covariance_is_a_mistake(capsys):
     assert detector.calibrated(samples, found).card == detector.calibrated([]).card == CARD
     assert "covariances stay raw" in capsys.readouterr().err
     with pytest.raises(UserError, match="box_loss=bdl"):
-        detector.calibrated(samples, [replace(found[0], covariance=None)])
+        detector.calibrated(samples, [replace(found[0], raw_covariance=None)])
 
 
 def test_a_results_file_keeps_raw_and_calibrated_coverage(tmp_path, capsys):
@@ -140,7 +145,10 @@ def test_released_weights_open_recalibrate_and_save(released, tmp_path):
     assert np.allclose(after.covariance / mended.card.covariance_scale, before.covariance / 2.5)
     assert np.allclose(after.calibration[:, 0], mended.card.covariance_scale_50)
     with safe_open(tmp_path / weights.FILE_NAME, "pt") as new, safe_open(released, "pt") as old:
-        assert new.metadata().keys() - old.metadata().keys() == {"covariance_scale_50"}
+        assert new.metadata().keys() - old.metadata().keys() == {
+            "covariance_scale_50",
+            "extensions",
+        }
         assert new.metadata()["lcbhd_format"] == "1" and new.keys() == old.keys()
 
 

@@ -35,7 +35,7 @@ def cli(capsys):
 def jobs():
     for name, scale in TABLES:
         for part in EXPERIMENTS[name].parts(scale):
-            yield from (part.jobs(row, [0], {})[0] for row in part.rows)
+            yield from (part.jobs(row, [0])[0] for row in part.rows)
 
 
 def resolved(model, dataset, settings):
@@ -48,7 +48,7 @@ def resolved(model, dataset, settings):
 def mine(folder, row="baseline", seed=0, ap=None, **changes):
     """A user's run of a row of Table 3, made from one of ours."""
     (section,) = experiments.table("lcb-table3", out=None).sections
-    record = section.runs[row][0] | {"seed": seed, "id": section.part.jobs(row, [seed], {})[0].id}
+    record = section.runs[row][0] | {"seed": seed, "id": section.part.jobs(row, [seed])[0].id}
     record["protocols"]["ultralytics"] |= {} if ap is None else {"AP": ap}
     (folder / "results").mkdir(parents=True, exist_ok=True)
     (file := folder / f"results/{record['id']}.json").write_text(json.dumps(record | changes))

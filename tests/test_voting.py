@@ -25,7 +25,7 @@ def test_by_hand():
     np.testing.assert_allclose(
         box_voting(voters[:1], voters).boxes, [[0.2, 0, 10.2, 10]], atol=1e-6
     )
-    voters.covariance = np.eye(4) * np.array([9.0, 1, 1, 1, 1])[:, None, None]
+    voters.raw_covariance = np.eye(4) * np.array([9.0, 1, 1, 1, 1])[:, None, None]
     result = box_voting(voters[:1], voters)  # 0.75² / 9 against 0.25² / 1
     np.testing.assert_allclose(result.boxes, [[1, 0, 11, 10]])
     assert result.scores == [0.75] and np.array_equal(result.covariance, voters.covariance[:1])
@@ -73,4 +73,5 @@ def test_the_switch_moves_boxes_and_nothing_else(monkeypatch):
     plain, voted = found
     assert len(plain) and np.array_equal(plain.scores, voted.scores)
     assert np.array_equal(plain.covariance, voted.covariance)
-    assert not np.allclose(plain.boxes, voted.boxes) and 0 <= voted.boxes.min() <= 96
+    assert not np.allclose(plain.boxes, voted.boxes)
+    assert voted.boxes.min() >= 0 and voted.boxes.max() <= 96

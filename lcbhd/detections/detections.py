@@ -1,7 +1,7 @@
 """What a detector finds in one image, and the COCO results form that stores it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,10 +20,17 @@ class Detections:
     boxes: np.ndarray  # (n, 4): left, top, right, bottom
     scores: np.ndarray  # (n,)
     labels: np.ndarray  # (n,): indices into the classes
-    covariance: np.ndarray | None = None  # (n, 4, 4) of (centre x, centre y, width, height), px²
-    # (n, 2): the factors on the raw covariance that make the 50% and the 90% region right.
-    # `covariance` already includes the second. None means raw.
+    # (n, 4, 4) of (centre x, centre y, width, height), in px², as the network gives it.
+    raw_covariance: np.ndarray | None = None
+    # (n, 2): the factors on it that make the 50% and the 90% region right, if they are known.
     calibration: np.ndarray | None = None
+
+    @property
+    def covariance(self) -> np.ndarray | None:
+        """The raw covariance, times the 90% region's factor if there is one."""
+        if self.raw_covariance is None or self.calibration is None:
+            return self.raw_covariance
+        return self.raw_covariance * self.calibration[:, 1, None, None]
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -31,6 +38,10 @@ class Detections:
     def __getitem__(self, rows: np.ndarray | slice) -> "Detections":
         parts: Any = [None if part is None else part[rows] for part in vars(self).values()]
         return Detections(*parts)
+
+    @staticmethod
+    def none() -> "Detections":
+        return Detections(np.zeros((0, 4)), np.zeros(0), np.zeros(0, np.int64))
 
     @staticmethod
     def join(several: Sequence["Detections"]) -> "Detections":
@@ -43,10 +54,13 @@ class Detections:
     def above(self, score: float) -> "Detections":
         return self[self.scores >= score]
 
-    def limits(self, raw: bool = False) -> np.ndarray:
+    def limits(self) -> np.ndarray:
         """(n, 2): the largest rᵀ covariance⁻¹ r inside each box's 50% and 90% region."""
         factors = np.ones((len(self), 2)) if self.calibration is None else self.calibration
-        return np.array([*LEVELS.values()]) * (1 if raw else factors) / factors[:, 1:]
+        return np.array([*LEVELS.values()]) * factors / factors[:, 1:]
+
+    def uncalibrated(self) -> "Detections":
+        return replace(self, calibration=None)
 
     def to_coco(
         self, image_id: int, file_name: str, class_ids: list[int], classes: list[str] | None = None

@@ -56,8 +56,7 @@ def read(
             f"{path} has nothing for {missing} of the {len(samples)} images to score, "
             "so their objects count as missed."
         )
-    nothing = _detections(np.zeros((0, 6)))
-    return [found.get(sample, nothing) for sample in samples]
+    return [found.get(sample, Detections.none()) for sample in samples]
 
 
 def _read_coco(
@@ -93,8 +92,10 @@ def _read_coco(
             raise UserError(f"{path}, detection {numbers[0] + 1}: {fault}")
     _require_known_order(path, dataset, [image for image, _ in by_image])
     found = _detections(np.c_[np.array(rows).reshape(-1, 5), labels])
-    found.covariance = _optional(path, entries, "covariance", (4, 4))
+    found.raw_covariance = _optional(path, entries, "covariance", (4, 4))
     found.calibration = _optional(path, entries, "calibration", (2,))
+    if found.raw_covariance is not None and found.calibration is not None:
+        found.raw_covariance /= found.calibration[:, 1, None, None]  # files include this factor
     scores = found.scores.tolist()
     return {
         sample: found[np.array(sorted(numbers, key=scores.__getitem__, reverse=True), int)]

@@ -1,4 +1,4 @@
-"""Merging: the boxes that NMS throws away are further measurements of the box that it keeps.
+"""Box voting: the boxes that NMS throws away are further measurements of the box that it keeps.
 
 Ours, not the papers'. It is variance voting (He et al., CVPR 2019) with BDL's full covariance.
 """
@@ -25,8 +25,8 @@ def box_voting(kept: Detections, voters: Detections) -> Detections:
     same = overlap(kept.boxes[i], voters.boxes[j]) >= SAME
     i, j = i[same], j[same]
     votes = csr_array((voters.scores[j] ** 2, (i, j)), (len(kept), len(voters)))
-    spread = np.eye(4) if voters.covariance is None else voters.covariance
-    precision = np.broadcast_to(np.linalg.inv(spread), (len(voters), 4, 4))
+    covariance = np.eye(4) if voters.raw_covariance is None else voters.raw_covariance
+    precision = np.broadcast_to(np.linalg.inv(covariance), (len(voters), 4, 4))
     pull = np.einsum("nab,nb->na", precision, centre_form(voters.boxes))
     moved, boxes = np.unique(i), kept.boxes.copy()
     total = (votes @ precision.reshape(-1, 16))[moved].reshape(-1, 4, 4)

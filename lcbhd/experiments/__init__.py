@@ -1,7 +1,8 @@
-"""The papers' tables as experiments: declare, run, store, and redraw. Nothing here loads torch."""
+"""The papers' tables and a user's own: declare, run, store and redraw. Drawing loads no torch."""
 
 from lcbhd.experiments.catalogue import EXPERIMENTS
-from lcbhd.experiments.comparison import Difference, difference
+from lcbhd.experiments.comparison import compare
+from lcbhd.experiments.intervals import Difference, difference
 from lcbhd.experiments.listing import overview, stored_runs
 from lcbhd.experiments.planning import tables_of
 from lcbhd.experiments.reproduction import commands, reproduce, table
@@ -10,6 +11,7 @@ __all__ = [
     "EXPERIMENTS",
     "Difference",
     "commands",
+    "compare",
     "difference",
     "overview",
     "reproduce",

@@ -2,35 +2,46 @@
 
 from dataclasses import replace
 from itertools import combinations
+from typing import Any
 
-from lcbhd.experiments.design import Experiment, Part
+from lcbhd.experiments.design import Experiment, Part, Settings, spelt
+from lcbhd.models.registry import FREE_GAINS
 
 Rows = dict[str, str]
 
+
+def pairs(text: str) -> Settings:
+    return dict(pair.split("=") for pair in text.split())
+
+
+def part(dataset: str, settings: str, minutes: float, **options: Any) -> Part:
+    return Part(dataset, pairs(settings), minutes, **options)
+
+
 # The papers' datasets and recipes, for a GPU.
-VISDRONE = Part("visdrone", "recipe=paper", 240)
-WIDERPERSON = Part("widerperson", "recipe=paper", 240)
-NWPU = Part("nwpu-vhr-10", "recipe=paper", 30)
-COCO128 = Part("coco128", "recipe=paper init=coco splits=seen", 10)
-COCO128_HELD_OUT = Part("coco128", "recipe=paper init=coco", 10, paper="")
-DUT = Part("dut-anti-uav", "recipe=paper splits=test", 180)
-AI_TOD = Part("ai-tod", "recipe=ai-tod init=imagenet splits=trainval", 1800)
-VISDRONE_RCNN = Part("visdrone", "recipe=visdrone init=imagenet", 360)
+VISDRONE = part("visdrone", "recipe=paper", 240)
+WIDERPERSON = part("widerperson", "recipe=paper", 240)
+NWPU = part("nwpu-vhr-10", "recipe=paper", 30)
+COCO128 = part("coco128", "recipe=paper init=coco splits=seen", 10)
+COCO128_HELD_OUT = part("coco128", "recipe=paper init=coco", 10, paper="")
+DUT = part("dut-anti-uav", "recipe=paper splits=test", 180)
+AI_TOD = part("ai-tod", "recipe=ai-tod init=imagenet splits=trainval", 1800)
+VISDRONE_RCNN = part("visdrone", "recipe=visdrone init=imagenet", 360)
 
 # The same questions, for a CPU. One thread a run makes its figures repeat.
 _SHORT = "recipe=short threads=1"
-NWPU_SMALL = Part("nwpu-vhr-10", _SHORT, 3)
-NWPU_LONG = Part("nwpu-vhr-10", "recipe=laptop threads=1", 35, seeds=(0,))
-SIRST = Part("sirst", f"{_SHORT} imgsz=320 batch=8 epochs=5 tune_every=0", 2)
-SAMPLE = Part("visdrone-sample", f"{_SHORT} imgsz=640 tune_every=0", 3)
+NWPU_SMALL = part("nwpu-vhr-10", _SHORT, 3)
+NWPU_LONG = part("nwpu-vhr-10", "recipe=laptop threads=1", 35, seeds=(0,))
+SIRST = part("sirst", f"{_SHORT} imgsz=320 batch=8 epochs=5 tune_every=0", 2)
+SAMPLE = part("visdrone-sample", f"{_SHORT} imgsz=640 tune_every=0", 3)
 _SMALL_RCNN = "depth=18 width=64 lr0=0.001 threads=1 tune_every=0"
-SCENES = Part("scenes", f"recipe=scenes {_SMALL_RCNN} epochs=3 steps=40", 1.5)
-SAMPLE_RCNN = Part("visdrone-sample", f"recipe=laptop {_SMALL_RCNN} imgsz=640", 15)
+SCENES = part("scenes", f"recipe=scenes {_SMALL_RCNN} epochs=3 steps=40", 1.5)
+SAMPLE_RCNN = part("visdrone-sample", f"recipe=laptop {_SMALL_RCNN} imgsz=640", 15)
 
 
 def on(rows: Rows, *parts: Part, only: str = "") -> list[Part]:
-    chosen = {name: rows[name] for name in only.split() or rows}
-    return [replace(part, rows=chosen) for part in parts]
+    chosen = {name: pairs(f"model={rows[name]}") for name in only.split() or rows}
+    return [replace(each, rows=chosen) for each in parts]
 
 
 def lcb_rows(size: str) -> Rows:
@@ -87,7 +98,7 @@ def best_rows(size: str, larger: str) -> Rows:
     controls = {
         "control-p2": f"yolov8{size}-p2",
         "control-input": f"yolov8{size} {larger}",
-        "control-tuned": f"yolov8{size} {larger} centred=on iou_power=2",
+        "control-tuned": f"yolov8{size} {larger} {spelt(FREE_GAINS)}",
     }
     return {name: name for name in papers} | controls | {f"lcbhd-{size}": f"lcbhd-{size}"}
 
@@ -125,7 +136,7 @@ EXPERIMENTS = {
     ),
     "lcb-table4": Experiment(
         "LCB-Net's Table 4: box losses", "ultralytics", _YOLO,
-        [*on(loss_rows("s"), COCO128, COCO128_HELD_OUT), Part("coco1000", "", 0)],
+        [*on(loss_rows("s"), COCO128, COCO128_HELD_OUT), part("coco1000", "", 0)],
         on(loss_rows("n"), replace(NWPU_SMALL, paper="coco128")),
         "COCO128 is usually scored on its training images. The paper does not define COCO1000.",
     ),

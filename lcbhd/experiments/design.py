@@ -2,11 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 SCALES = ("small", "full")
+Settings = dict[str, str]  # as `lcbhd train` takes them
 
 
 @dataclass(frozen=True)
@@ -15,18 +17,25 @@ class Job:
 
     model: str
     dataset: str  # a folder's name, or `scenes`
-    settings: dict[str, str]
+    settings: Settings
     seed: int
+    inputs: str = ""  # checksums of what the settings only name: a user's code, data or weights
 
     @property
     def id(self) -> str:
         """The same in every table that asks for this run, which is how they share it."""
-        digest = hashlib.sha256(json.dumps(self.settings, sort_keys=True).encode()).hexdigest()
-        return f"{self.dataset}_{self.model}_{digest[:8]}_seed{self.seed}"
+        text = json.dumps(self.settings, sort_keys=True) + self.inputs
+        digest, data = hashlib.sha256(text.encode()).hexdigest(), re.sub(r"\W+", "-", self.dataset)
+        return f"{data[:40]}_{self.model}_{digest[:8]}_seed{self.seed}"
+
+    def folder(self, out: Path) -> Path:
+        return out / "runs" / self.id
+
+    def data(self, data_root: Path) -> str:
+        return self.dataset if self.dataset == "scenes" else str(data_root / self.dataset)
 
     def arguments(self, data_root: Path) -> list[str]:
-        data = self.dataset if self.dataset == "scenes" else str(data_root / self.dataset)
-        words = ["train", self.model, "--data", data, "--seed", str(self.seed)]
+        words = ["train", self.model, "--data", self.data(data_root), "--seed", str(self.seed)]
         settings = dict(self.settings)
         for option in ("recipe", "init"):
             words += [f"--{option}", settings.pop(option)] if option in settings else []
@@ -38,16 +47,17 @@ class Part:
     """Rows that share a dataset and a recipe. The others are compared with the first."""
 
     dataset: str
-    settings: str  # "recipe=paper imgsz=640"
+    settings: Settings
     minutes: float  # a guess at one run, for use until one is stored
-    rows: dict[str, str] = field(default_factory=dict)  # name: "yolov8s cbam=on"
+    rows: dict[str, Settings] = field(default_factory=dict)  # each row's own, with its `model`
     seeds: tuple[int, ...] = (0, 1, 2)
     paper: str | None = None  # whose figures in data/papers.csv to show, if not this dataset's
+    inputs: dict[str, str] = field(default_factory=dict)  # each row's `Job.inputs`
 
-    def jobs(self, row: str, seeds: Iterable[int], changes: Mapping[str, str]) -> list[Job]:
-        model, *own = self.rows[row].split()
-        settings = dict(pair.split("=") for pair in [*self.settings.split(), *own])
-        return [Job(model, self.dataset, settings | dict(changes), seed) for seed in seeds]
+    def jobs(self, row: str, seeds: Iterable[int]) -> list[Job]:
+        settings = self.settings | self.rows[row]
+        model, inputs = settings.pop("model"), self.inputs.get(row, "")
+        return [Job(model, self.dataset, settings, seed, inputs) for seed in seeds]
 
 
 @dataclass(frozen=True)
@@ -60,6 +70,11 @@ class Experiment:
     note: str = ""
     by_class: bool = False
     contender: str = ""  # the model that is to beat every row named control…
+    changes: Settings = field(default_factory=dict)  # what a user has changed in every row
 
     def parts(self, scale: str) -> list[Part]:
         return self.full if scale == "full" else self.small
+
+
+def spelt(settings: Settings) -> str:
+    return " ".join(f"{key}={value}" for key, value in settings.items())

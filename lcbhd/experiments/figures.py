@@ -7,13 +7,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from lcbhd.experiments.formats import NOT_MEASURED, paper_dataset, title
-from lcbhd.experiments.tables import COSTS, Section, Table
+from lcbhd.experiments.sections import COSTS, Results, Section
 
 OURS, CONTROL, PAPER = "#0072B2", "#D55E00", "#666666"
 _BY_ROW = [(PAPER, "o"), ("#E69F00", "s"), (OURS, "^")]
 
 
-def draw(table: Table) -> Figure:
+def draw(table: Results) -> Figure:
     sections = [section for section in table.sections if section.runs]
     heights = [1.1 + 0.3 * (1.3 * len(s.classes) or len(s.runs)) for s in sections]
     panels = 2 if any(section.paper or section.classes for section in sections) else 1
@@ -45,8 +45,9 @@ def _by_row(section: Section, ours: Any, theirs: Any = None) -> None:
             _say(ours, place, NOT_MEASURED)
     if first := section.values(rows[0]):
         ours.axvline(fmean(first), color="0.7", linestyle=":", zorder=1)
-    ours.set(yticks=range(len(rows)), yticklabels=rows, ylim=(len(rows) - 0.5, -0.5), xlabel=label)
-    ours.set_title(f"Measured on {section.part.dataset}: seeds and mean")
+    ours.set_yticks(range(len(rows)), rows, parse_math=False)
+    ours.set(ylim=(len(rows) - 0.5, -0.5), xlabel=label)
+    ours.set_title(f"Measured on {section.part.dataset}: seeds and mean", parse_math=False)
     ours.tick_params(bottom=bool(section.records), labelbottom=bool(section.records))
     quoted = {rows.index(row): section.paper[row][lead] for row in rows if row in section.paper}
     if not quoted:
@@ -55,7 +56,7 @@ def _by_row(section: Section, ours: Any, theirs: Any = None) -> None:
     if 0 in quoted:
         theirs.axvline(quoted[0], color="0.7", linestyle=":", zorder=1)
     theirs.set(title=f"The paper's, on {paper_dataset(section)}", xlabel=label.partition(",")[0])
-    if section.records:  # one point is as wide in both panels, so that steps can be compared
+    if section.records:  # one point is as wide in both panels, so that differences can be compared
         width = max(np.ptp(ax.get_xlim()) for ax in (ours, theirs))
         for ax in (ours, theirs):
             ax.set_xlim(np.mean(ax.get_xlim()) + np.array([-width, width]) / 2)

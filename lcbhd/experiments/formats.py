@@ -6,15 +6,18 @@ import re
 from collections.abc import Iterator
 from statistics import fmean, stdev
 
-from lcbhd.experiments.tables import COSTS, Section, Table
+from lcbhd.experiments.design import spelt
+from lcbhd.experiments.sections import COSTS, Results, Section
 from lcbhd.files import printable
 
 NOT_MEASURED = "not measured"
 _KEY = (
     "Measured figures are the mean ± the standard deviation over seeds. Δ is a row minus the "
-    "first, ± half its 95% interval: a smaller difference is not seen."
+    "first, ± half its 95% interval: a smaller difference is not statistically significant."
 )
-_SMALL = "The paper's figures are for its own data, size and recipe: compare steps, not levels."
+_SMALL = (
+    "The paper's figures are for its own data, size and recipe: compare differences, not scores."
+)
 _GFLOPS = "Our GFLOPs are for a square image of the row's own imgsz."
 _LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
@@ -22,7 +25,7 @@ _LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
 }  # fmt: skip
 
 
-def markdown(table: Table) -> str:
+def markdown(table: Results) -> str:
     def plain(text: str) -> str:  # class names and hardware come from users' files
         return re.sub(r"([\\`*\[\]<>|$]|\b_|_\b)", r"\\\1", printable(text))
 
@@ -36,7 +39,7 @@ def markdown(table: Table) -> str:
     return "\n\n".join([*blocks, plain(_footnote(table))]) + "\n"
 
 
-def latex(table: Table) -> str:
+def latex(table: Results) -> str:
     def plain(text: str) -> str:
         return printable(text).translate(str.maketrans(_LATEX))
 
@@ -55,7 +58,7 @@ def latex(table: Table) -> str:
     return "\n".join(lines) + "\n"
 
 
-def as_csv(table: Table) -> str:
+def as_csv(table: Results) -> str:
     """One figure a line, unrounded."""
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
     about = [table.name, table.scale, table.experiment.protocol]
@@ -72,15 +75,19 @@ def as_csv(table: Table) -> str:
                 source = "measured" if values else NOT_MEASURED
                 mean = round(fmean(values), 4) if values else ""
                 spread = round(stdev(values), 4) if len(values) > 1 else ""
-                name = f"'{name}" if name.lstrip()[:1] in tuple("=+-@") else name  # no formula
-                place = [number, section.part.dataset, row, source]
-                writer.writerow([*about, *place, key, name, mean, spread, len(values)])
+                place = [number, _no_formula(section.part.dataset), _no_formula(row), source]
+                writer.writerow([*about, *place, key, _no_formula(name), mean, spread, len(values)])
     return text.getvalue()
 
 
-def title(table: Table) -> str:
-    changes = " ".join(f"{key}={value}" for key, value in table.changes.items())
-    return f"{table.experiment.title} ({table.scale} scale{changes and ', but with '}{changes})"
+def _no_formula(text: str) -> str:
+    return f"'{text}" if text.lstrip()[:1] in tuple("=+-@") else text
+
+
+def title(table: Results) -> str:
+    changes = spelt(table.experiment.changes)
+    about = f" ({table.scale} scale{changes and ', but with '}{changes})" if table.scale else ""
+    return table.experiment.title + about
 
 
 def paper_dataset(section: Section) -> str:
@@ -103,8 +110,8 @@ def _cells(section: Section) -> Iterator[list[str]]:
     columns, lead, first = _columns(section), section.lead, next(iter(section.runs), "")
     compared = lead not in COSTS and bool(section.runs)
 
-    def line(row: str, source: str, cells: list[str], step: object) -> list[str]:
-        return [row, source, cells[0], *[str(step or "")] * compared, *cells[1:]]
+    def line(row: str, source: str, cells: list[str], change: object) -> list[str]:
+        return [row, source, cells[0], *[str(change or "")] * compared, *cells[1:]]
 
     yield line("Row", "Source", [name or COSTS.get(key, key) for key, name in columns], f"Δ {lead}")
     for row, runs in section.runs.items():
@@ -113,9 +120,9 @@ def _cells(section: Section) -> Iterator[list[str]]:
         yield line(row, source, cells, row != first and section.difference(row, first))
     for row, figures in section.paper.items():
         cells = [f"{figures[key]:.1f}" if key in figures else "–" for key, _ in columns]
-        has_step = row != first and row in section.runs and first in section.paper
-        step = has_step and f"{figures[lead] - section.paper[first][lead]:+.1f}"
-        yield line(row, _source(section, row), cells, step)
+        has_change = row != first and row in section.runs and first in section.paper
+        change = has_change and f"{figures[lead] - section.paper[first][lead]:+.1f}"
+        yield line(row, _source(section, row), cells, change)
 
 
 def _spread(values: list[float], key: str) -> str:
@@ -126,18 +133,19 @@ def _spread(values: list[float], key: str) -> str:
     return f"{fmean(values):.1f}" + (f" ± {stdev(values):.1f}" if len(values) > 1 else "")
 
 
-def _caption(table: Table, section: Section) -> str:
+def _caption(table: Results, section: Section) -> str:
     part, records = section.part, section.records
-    text = f"{part.dataset}{part.settings and ', '}{part.settings}. "
+    text = f"{part.dataset}{', ' * bool(part.settings)}{spelt(part.settings)}. "
     text += f"Protocol {table.experiment.protocol}"
     if records:
         first, scores = records[0], section.scores(records[0])
+        steps = " or ".join(map(str, sorted({record["steps"] for record in records})))
         hardware = "; ".join(sorted({record["hardware"] for record in records}))
         code = ", ".join(sorted({r["commit"] or r["versions"]["lcbhd"] for r in records}))
         text += (
             f", at most {scores['cap']} detections an {scores['cap_per']}, on "
             f"{first['splits'][first['split']]} {first['split']} images of {first['read_as']}, "
-            f"after {first['steps']} steps. Hardware: {hardware}. Code: {code}"
+            f"after {steps} iterations. Hardware: {hardware}. Code: {code}"
         )
     if sum(other.part is part for other in table.sections) > 1:
         text += f". Labels and splits with checksum {records[0]['checksum']:08x}: copies differ"
@@ -154,7 +162,7 @@ def _verdict(section: Section) -> list[str]:
     return [text + ("beyond the seeds' spread." if gap.seen else f"{doubt}.")]
 
 
-def _footnote(table: Table) -> str:
+def _footnote(table: Results) -> str:
     measured = any(section.records for section in table.sections)
     apart = table.scale == "small" and any(section.paper for section in table.sections)
     costs = measured and "gflops" in table.experiment.columns

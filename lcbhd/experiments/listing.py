@@ -15,7 +15,7 @@ def overview(out: str | Path | None = OUT, fresh: bool = False) -> str:
     for name, experiment in EXPERIMENTS.items():
         counts = ""
         for scale in SCALES:
-            held = [wanted.job.id in records for wanted in runs_of(name, scale)]
+            held = [wanted.job.id in records for wanted in runs_of(name, experiment, scale)]
             counts += f"{sum(held)}/{len(held)}".rjust(7) if held else "-".rjust(7)
         lines.append(f"{name:20}{counts}   {experiment.title}")
     return "\n".join([*lines, "", "Runs stored / needed. Next:  lcbhd reproduce EXPERIMENT"])
@@ -30,7 +30,7 @@ def stored_runs(
     """Each run once for every table that uses it, with `metrics` under that table's protocol."""
     records = known(out, fresh)
     seeds = sorted({record["seed"] for record in records.values()})
-    every = (wanted for pair in tables_of() for wanted in runs_of(*pair, seeds))
+    every = (w for name, each in tables_of() for w in runs_of(name, EXPERIMENTS[name], each, seeds))
     uses = [(wanted.job.id, wanted.place) for wanted in every if wanted.job.id in records]
     uses += [(key, {}) for key in sorted(records.keys() - {key for key, _ in uses})]
     listing = []

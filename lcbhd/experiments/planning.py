@@ -1,19 +1,18 @@
 """Which runs a table needs, and which of them are stored."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from lcbhd import models
 from lcbhd.experiments import store
 from lcbhd.experiments.catalogue import EXPERIMENTS
-from lcbhd.experiments.design import SCALES, Job
+from lcbhd.experiments.changes import Changes, changed
+from lcbhd.experiments.design import SCALES, Experiment, Job
 from lcbhd.experiments.store import Record
-from lcbhd.files import RUNS
+from lcbhd.files import RUNS, printable
 from lcbhd.runtime.errors import UserError, require_choice
 
 OUT = RUNS / "reproduce"
-Changes = Mapping[str, object] | None
 
 
 @dataclass(frozen=True)
@@ -21,6 +20,15 @@ class Wanted:
     job: Job
     place: dict[str, str]  # the experiment, row and scale
     minutes: float
+
+    def __str__(self) -> str:
+        return f"{printable(self.place['row'])} on {self.job.dataset}, seed {self.job.seed}"
+
+    def collect(self, out: Path) -> Record | None:
+        """Store the run if it has finished, here or on a cluster."""
+        run = self.job.folder(out)
+        finished = (run / "metrics.json").exists()
+        return store.collect(self.job, self.place, run, out / "results") if finished else None
 
 
 def tables_of(experiment: str | None = None, scale: str | None = None) -> list[tuple[str, str]]:
@@ -30,13 +38,21 @@ def tables_of(experiment: str | None = None, scale: str | None = None) -> list[t
     return [(name, each) for name in names for each in scales if EXPERIMENTS[name].parts(each)]
 
 
+def declared(name: str, scale: str, changes: Changes = None) -> tuple[str, Experiment]:
+    """An experiment of the catalogue under its proper name, with the user's changes."""
+    name = checked(name, scale)
+    return name, changed(EXPERIMENTS[name], scale, changes)
+
+
 def runs_of(
-    name: str, scale: str, seeds: Sequence[int] | None = None, changes: Changes = None
+    name: str, experiment: Experiment, scale: str, seeds: Sequence[int] | None = None
 ) -> Iterator[Wanted]:
-    for part in EXPERIMENTS[name].parts(scale):
+    if not all(0 <= seed < 2**31 for seed in seeds or ()):
+        raise UserError(f"Seeds must be from 0 to {2**31 - 1}.")
+    for part in experiment.parts(scale):
         for seed in dict.fromkeys(seeds or part.seeds):  # each row's first seed comes first
             for row in part.rows:
-                (job,) = part.jobs(row, [seed], as_text(changes))
+                (job,) = part.jobs(row, [seed])
                 yield Wanted(job, {"experiment": name, "row": row, "scale": scale}, part.minutes)
 
 
@@ -47,26 +63,12 @@ def known(out: str | Path | None, fresh: bool) -> dict[str, Record]:
 
 
 def missing_runs(
-    experiment: str,
-    scale: str,
-    out: Path,
-    rows: Sequence[str] | None,
-    seeds: Sequence[int] | None,
-    fresh: bool,
-    changes: Changes,
+    every: Iterable[Wanted], rows: Sequence[str] | None, records: Container[str]
 ) -> list[Wanted]:
-    if not all(0 <= seed < 2**31 for seed in seeds or ()):
-        raise UserError(f"Seeds must be from 0 to {2**31 - 1}.")
-    every = list(runs_of(checked(experiment, scale), scale, seeds, changes))
-    rows, records = [row.strip().lower() for row in rows or ()], known(out, fresh)
+    every, rows = list(every), [row.strip().lower() for row in rows or ()]
     for row in rows:
         require_choice("row", row, dict.fromkeys(wanted.place["row"] for wanted in every))
     chosen = [wanted for wanted in every if not rows or wanted.place["row"] in rows]
-    if changes:  # or a slip of the finger would show only in each run's log
-        for wanted in chosen:
-            settings = dict(wanted.job.settings)
-            recipe, init = settings.pop("recipe"), settings.pop("init", None)
-            models.configure(wanted.job.model, recipe, settings, init)
     return [wanted for wanted in chosen if wanted.job.id not in records]
 
 
@@ -76,9 +78,3 @@ def checked(experiment: str, scale: str) -> str:
     if not EXPERIMENTS[name].parts(scale):
         raise UserError(f"{name} has no {scale} scale.")
     return name
-
-
-def as_text(changes: Changes) -> dict[str, str]:
-    for key in {"seed", "model", "data", "out", "device", "resume"} & {*(changes or ())}:
-        raise UserError(f"{key} is the experiment's to set, or has an option. See --help.")
-    return {key: str(value) for key, value in sorted((changes or {}).items())}

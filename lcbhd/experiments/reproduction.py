@@ -1,25 +1,24 @@
 """`lcbhd reproduce`: run what a table lacks, and draw the table."""
 
-import io
-import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from statistics import fmean
 
-from lcbhd.experiments import formats, running, store, tables
+from lcbhd.experiments import running, store
 from lcbhd.experiments.catalogue import EXPERIMENTS
+from lcbhd.experiments.changes import Changes
 from lcbhd.experiments.planning import (
     OUT,
-    Changes,
     Wanted,
-    as_text,
-    checked,
+    declared,
     known,
     missing_runs,
+    runs_of,
 )
 from lcbhd.experiments.store import Record
-from lcbhd.files import printable, write_atomically
+from lcbhd.experiments.tables import Table
+from lcbhd.models import extensions
 from lcbhd.runtime import progress
 from lcbhd.runtime.errors import UserError
 
@@ -32,10 +31,10 @@ def table(
     out: str | Path | None = OUT,
     fresh: bool = False,
     changes: Changes = None,
-) -> tables.Table:
+) -> Table:
     """From the runs that ship with lcbhd and, unless `out` is None, yours. It only reads."""
-    name, records = checked(experiment, scale), known(out, fresh)
-    return tables.build(name, scale, EXPERIMENTS[name], records, as_text(changes))
+    name, design = declared(experiment, scale, changes)
+    return Table.of(name, scale, design, known(out, fresh), out)
 
 
 def reproduce(
@@ -51,7 +50,7 @@ def reproduce(
     fresh: bool = False,
     changes: Changes = None,
     draw: bool = False,
-) -> tables.Table:
+) -> Table:
     """Run what is missing, then write the table and its figure to `out`/tables.
 
     fresh: leave out the runs that ship with the package. draw: train nothing.
@@ -60,14 +59,15 @@ def reproduce(
     out, root = Path(out).expanduser(), Path(data_root).expanduser()
     if jobs is not None and not 1 <= jobs <= 256:
         raise UserError(f"--jobs must be from 1 to 256; got {jobs}.")
-    missing = missing_runs(experiment, scale, out, rows, seeds, fresh, changes)
-    missing = [wanted for wanted in missing if not _collect(wanted, out)]
+    name, design = declared(experiment, scale, changes)
+    missing = missing_runs(runs_of(name, design, scale, seeds), rows, known(out, fresh))
+    missing = [wanted for wanted in missing if not wanted.collect(out)]
     try:
         if missing and not draw:
             _run(missing, root, out, device, jobs)
     finally:  # what did finish is worth seeing
-        result = table(experiment, scale, out, fresh, changes)
-        _save(result, out / "tables")
+        result = Table.of(name, scale, design, known(out, fresh), out)
+        result.save(out / "tables")
     return result
 
 
@@ -88,15 +88,11 @@ def commands(
     if device and "," in device:
         raise UserError("A command takes one device. Leave out --device for each machine's own.")
     device = device or ("cpu" if scale == "small" else None)
-    missing = missing_runs(experiment, scale, out, rows, seeds, fresh, changes)
-    return [shlex.join(running.command(wanted.job, root, out, device)) for wanted in missing]
-
-
-def _collect(wanted: Wanted, out: Path) -> Record | None:
-    """Store the run if it has finished, here or on a cluster."""
-    run = out / "runs" / wanted.job.id
-    finished = (run / "metrics.json").exists()
-    return store.collect(wanted.job, wanted.place, run, out / "results") if finished else None
+    every = runs_of(*declared(experiment, scale, changes), scale, seeds)
+    if not extensions.from_plugins(changes or {}):
+        raise UserError("A command cannot use parts registered here. Put them in a --plugin file.")
+    missing = missing_runs(every, rows, known(out, fresh))
+    return [running.shell_line(running.command(w.job, root, out, device)) for w in missing]
 
 
 def _run(
@@ -113,23 +109,21 @@ def _run(
     ready = {wanted.job.id: wanted for wanted in missing if wanted.job.dataset not in absent}
     if ready:
         free, ours = running.slots(device, jobs, missing[0].place["scale"]), store.ours()
+        shared = all(extensions.from_plugins(wanted.job.settings) for wanted in missing)
+        free = free if shared else free[:1]  # a new process would lack the user's parts
         _announce(list(ready.values()), free, known(out, fresh=False))
         for fault in faults:
             progress.note(f"Left out: {fault}")
-        with closing(running.run([w.job for w in ready.values()], root, out, free)) as endings:
-            for count, (job, log) in enumerate(endings, 1):
-                if record := _collect(ready[job.id], out):
+        run = running.in_subprocesses if shared else running.here
+        with closing(run([w.job for w in ready.values()], root, out, free)) as endings:
+            for count, (job, failure) in enumerate(endings, 1):
+                if record := ready[job.id].collect(out):
                     news = _outcome(record, ours.get(job.id))
                 else:
-                    last = log.read_text("utf-8", "replace").strip().rpartition("\n")[2]
-                    faults.append(news := f"failed: {printable(last)} See {log}")
-                progress.note(f"[{count}/{len(ready)}] {_label(ready[job.id])}: {news}")
+                    faults.append(news := f"failed: {failure}")
+                progress.note(f"[{count}/{len(ready)}] {ready[job.id]}: {news}")
     if faults:
         raise UserError("\n".join(["The table is not complete.", *faults]))
-
-
-def _label(wanted: Wanted) -> str:
-    return f"{wanted.place['row']} on {wanted.job.dataset}, seed {wanted.job.seed}"
 
 
 def _announce(ready: list[Wanted], free: list[str], records: Mapping[str, Record]) -> None:
@@ -141,7 +135,7 @@ def _announce(ready: list[Wanted], free: list[str], records: Mapping[str, Record
         times = [(record["seconds"] + START_SECONDS) / 60 for record in alike]
         minutes.append(fmean(times or [wanted.minutes]))
         source = "as stored runs took" if times else "a guess"
-        progress.note(f"  {_label(wanted)}: {_duration(minutes[-1])} ({source})")
+        progress.note(f"  {wanted}: {_duration(minutes[-1])} ({source})")
     at_once = min(len(free), len(ready))
     progress.note(
         f"{len(ready)} to run, {at_once} at a time on {', '.join(dict.fromkeys(free))}: about "
@@ -157,16 +151,3 @@ def _outcome(record: Record, ours: Record | None) -> str:
     protocol = EXPERIMENTS[record["experiment"]].protocol
     text = f"AP {record['protocols'][protocol]['AP']:.2f}"
     return text + (f"; the stored run has {ours['protocols'][protocol]['AP']:.2f}" if ours else "")
-
-
-def _save(result: tables.Table, folder: Path) -> None:
-    stem = f"{result.name}-{result.scale}" + "-changed" * bool(result.changes)
-    texts = {"md": formats.markdown, "csv": formats.as_csv, "tex": formats.latex}
-    folder.mkdir(parents=True, exist_ok=True)
-    for suffix, write in texts.items():
-        write_atomically(folder / f"{stem}.{suffix}", write(result).encode())
-    figure = result.figure()
-    for suffix in ("png", "pdf"):
-        figure.savefig(buffer := io.BytesIO(), format=suffix, dpi=150)
-        write_atomically(folder / f"{stem}.{suffix}", buffer.getbuffer())
-    progress.note(f"Wrote {folder / stem}.md, .csv, .tex, .png and .pdf")

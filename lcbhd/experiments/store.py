@@ -56,6 +56,7 @@ def collect(job: Job, place: dict[str, str], run: Path, folder: Path) -> Record:
         "seed": job.seed,
         "settings": job.settings,
         "switches": plan["switches"],
+        "extensions": plan.get("extensions", {}),
         "recipe": recipe,
         "steps": recipe["epochs"] * ((recipe["crop"] and recipe["steps"]) or whole),
         "splits": {name: len(images) for name, images in splits.items()},

@@ -1,111 +1,66 @@
-"""An experiment's stored runs beside its paper's figures, as numbers."""
+"""The table that `reproduce` and `compare` return, and the files that it is saved as."""
 
+import io
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
-from lcbhd.experiments import store
-from lcbhd.experiments.comparison import Difference, difference
-from lcbhd.experiments.design import Experiment, Part
+from lcbhd.experiments import formats
+from lcbhd.experiments.design import Experiment
+from lcbhd.experiments.sections import Results, sections_of
 from lcbhd.experiments.store import Record
-from lcbhd.runtime.errors import require_choice
-
-COSTS = {"gflops": "GFLOPs", "params": "Params (M)", "fps": "FPS"}
-
-
-@dataclass(frozen=True)
-class Section:
-    """Rows that can be compared: one dataset, with the same labels and splits, and one recipe."""
-
-    experiment: Experiment
-    part: Part
-    runs: dict[str, list[Record]]  # by row, in the order of their seeds
-    paper: dict[str, dict[str, float]]  # by row; it has rows that we do not run, too
-
-    @property
-    def records(self) -> list[Record]:
-        return [record for runs in self.runs.values() for record in runs]
-
-    @property
-    def lead(self) -> str:
-        return self.experiment.columns.split()[0]
-
-    @property
-    def classes(self) -> list[str]:
-        """Those to show, if the experiment goes by class."""
-        shown = self.records[:1] if self.experiment.by_class else []
-        return [name for record in shown for name in self.scores(record)["classes"]]
-
-    def scores(self, record: Record) -> dict[str, Any]:
-        return record["protocols"][self.experiment.protocol] | record["cost"]
-
-    def values(self, row: str, figure: str = "", of_class: str = "") -> list[float]:
-        """One for each seed; none if the row is not measured or the split has no such object."""
-        require_choice("row", row, self.runs)
-        scores = [self.scores(record) for record in self.runs[row]]
-        scores = [each["classes"][of_class] for each in scores] if of_class else scores
-        return [value for each in scores if (value := each.get(figure or self.lead)) is not None]
-
-    def difference(self, row: str, other: str, figure: str = "") -> Difference | None:
-        """`row` minus `other`; None unless both are measured."""
-        these, those = self.values(row, figure), self.values(other, figure)
-        return difference(these, those) if these and those else None
-
-    def contest(self) -> tuple[str, str, Difference] | None:
-        """The contender, the best of the controls that are measured, and the gap between them."""
-        name = self.experiment.contender
-        rival = next((row for row in self.runs if name and row.startswith(name)), None)
-        controls = [row for row in self.runs if row.startswith("control")]
-        gaps = {row: gap for row in controls if rival and (gap := self.difference(rival, row))}
-        if not rival or not gaps:
-            return None
-        best = min(gaps, key=lambda row: gaps[row].mean)
-        return rival, best, gaps[best]
+from lcbhd.files import write_atomically
+from lcbhd.runtime import progress
+from lcbhd.runtime.errors import UserError
 
 
-@dataclass(frozen=True, repr=False)
-class Table:
+class Table(Results):
     """Prints as Markdown, and shows itself in a notebook."""
 
-    name: str
-    scale: str
-    experiment: Experiment
-    sections: list[Section]
-    changes: Mapping[str, str]
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        scale: str,
+        experiment: Experiment,
+        records: Mapping[str, Record],
+        out: str | Path | None,
+    ) -> Self:
+        folder = None if out is None else Path(out).expanduser()
+        return cls(name, scale, experiment, sections_of(name, scale, experiment, records), folder)
 
     def __repr__(self) -> str:
-        from lcbhd.experiments.formats import markdown
-
-        return markdown(self)
+        return formats.markdown(self)
 
     _repr_markdown_ = __repr__
 
     def figure(self) -> Any:
-        """A matplotlib Figure of every seed, beside the paper's values."""
-        from lcbhd.experiments.figures import draw
+        """A matplotlib Figure of every seed, beside the paper's values if there are any."""
+        from lcbhd.experiments.figures import draw  # matplotlib takes half a second to load
 
         return draw(self)
 
+    def weights(self, row: str, seed: int = 0) -> Path:
+        """The weights file of one of your own runs in this table."""
+        runs = (run for section in self.sections for run in section.runs.get(row, ()))
+        for run in (run for run in runs if run["seed"] == seed):
+            if (
+                self.out
+                and (file := self.out / "runs" / run["id"] / "weights.safetensors").exists()
+            ):
+                return file
+        raise UserError(f"You have not trained a row {row!r} of this table with seed {seed}.")
 
-def build(
-    name: str,
-    scale: str,
-    experiment: Experiment,
-    records: Mapping[str, Record],
-    changes: Mapping[str, str],
-) -> Table:
-    """Every stored seed counts. Runs on other labels or splits get a section of their own."""
-    sections, seeds = [], sorted({record["seed"] for record in records.values()})
-    for part in experiment.parts(scale):
-        paper = store.papers(name, part.dataset if part.paper is None else part.paper)
-        quoted = paper if scale == "full" else {}
-        paper = {row: paper[row] for row in part.rows if row in paper} | quoted
-        runs = {
-            row: [records[job.id] for job in part.jobs(row, seeds, changes) if job.id in records]
-            for row in part.rows
-        }
-        checksums = dict.fromkeys(record["checksum"] for each in runs.values() for record in each)
-        for checksum in checksums or [None]:
-            alike = {row: [r for r in runs[row] if r["checksum"] == checksum] for row in runs}
-            sections.append(Section(experiment, part, alike, paper))
-    return Table(name, scale, experiment, sections, changes)
+    def save(self, folder: Path) -> None:
+        stem = "-".join(
+            filter(None, [self.name, self.scale, "changed" * bool(self.experiment.changes)])
+        )
+        texts = {"md": formats.markdown, "csv": formats.as_csv, "tex": formats.latex}
+        folder.mkdir(parents=True, exist_ok=True)
+        for suffix, write in texts.items():
+            write_atomically(folder / f"{stem}.{suffix}", write(self).encode())
+        figure = self.figure()
+        for suffix in ("png", "pdf"):
+            figure.savefig(buffer := io.BytesIO(), format=suffix, dpi=150)
+            write_atomically(folder / f"{stem}.{suffix}", buffer.getbuffer())
+        progress.note(f"Wrote {folder / stem}.md, .csv, .tex, .png and .pdf")

@@ -1,21 +1,16 @@
 """A trained model, ready for images."""
 
-import statistics
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
 from pathlib import Path
 
-import cv2
 import numpy as np
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 from lcbhd import models
 from lcbhd.data import Sample
 from lcbhd.detections import LEVELS, Detections
-from lcbhd.metrics import calibrate
+from lcbhd.metrics.calibration import MIN_IMAGES, MIN_MATCHES, calibrate
 from lcbhd.models import extensions, weights
 from lcbhd.runtime import devices, progress
 from lcbhd.runtime.errors import UserError
@@ -64,8 +59,7 @@ class Detector:
     def stream(self, images: Iterable[np.ndarray]) -> Iterator[Detections]:
         card = self.card
         for found in models.framework(card.model).detect(self.model, images, card.imgsz):
-            if found.covariance is not None and (scale := card.covariance_scale):
-                found.covariance *= scale
+            if found.raw_covariance is not None and (scale := card.covariance_scale):
                 factors = [card.covariance_scale_50 or scale, scale]
                 found.calibration = np.tile(factors, (len(found), 1))
             yield found
@@ -73,24 +67,6 @@ class Detector:
     def on_samples(self, samples: Sequence[Sample], quiet: bool = False) -> list[Detections]:
         shown = progress.bar(samples, "Detecting", unit="image", disable=quiet)
         return list(self.stream(sample.image() for sample in shown))
-
-    def cost(self, samples: Sequence[Sample]) -> dict[str, float]:
-        """Millions of parameters, GFLOPs on a square image, and images a second, one by one.
-
-        The speed is the median over up to a second of these samples, with resizing and NMS.
-        """
-        side, seconds = self.card.imgsz, list[float]()
-        with FlopCounterMode(display=False) as counter:
-            self(cv2.resize(samples[0].image(), (side, side)))
-        for sample in takewhile(lambda _: sum(seconds) < 1, samples[:50]):
-            image, started = sample.image(), time.perf_counter()
-            self(image)
-            seconds.append(time.perf_counter() - started)
-        return {
-            "params": round(sum(p.numel() for p in self.model.parameters()) / 1e6, 3),
-            "gflops": round(counter.get_total_flops() / 1e9, 3),
-            "fps": round(1 / statistics.median(seconds), 2),
-        }
 
     def calibrated(
         self, samples: Sequence[Sample], found: Sequence[Detections] | None = None
@@ -101,14 +77,15 @@ class Detector:
         `found` spares the work if you have `self.on_samples(samples)` already.
         """
         found = self.on_samples(samples) if found is None else found
-        if found and all(each.covariance is None for each in found):
+        if found and all(each.raw_covariance is None for each in found):
             raise UserError(f"This {self.card.model} gives no covariance. Train with box_loss=bdl.")
-        half, most = (calibrate(samples, found, level) for level in LEVELS)
-        now = self.card.covariance_scale
-        if not half or not most:
-            state = "as they were" if now else "raw"
-            progress.note(f"Too few objects were found to calibrate: covariances stay {state}.")
+        if not (factors := calibrate(samples, [each.uncalibrated() for each in found], [*LEVELS])):
+            state = "as they were" if self.card.covariance_scale else "raw"
+            progress.note(
+                f"Calibration needs {MIN_MATCHES} detected objects in {MIN_IMAGES} validation "
+                f"images or more, so the covariances stay {state}."
+            )
             return self
-        half, most = half * (now or 1), most * (now or 1)
+        half, most = factors
         card = replace(self.card, covariance_scale=most, covariance_scale_50=half)
         return replace(self, card=card)

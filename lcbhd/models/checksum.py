@@ -5,27 +5,30 @@ import dis
 import hashlib
 import inspect
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from dataclasses import is_dataclass
 from functools import partial
+from numbers import Number
 from types import CodeType
 from typing import Any
 
 _INSTALLED = ("site-packages", "dist-packages")
 
 
-def code_checksum(thing: object) -> str:
+def code_checksum(thing: object, mutable: bool) -> str:
     """The same in a notebook and in a file, and whatever the comments and the layout are.
 
     It covers the user's own functions, classes and plain values that `thing` refers to by name.
+    Lists, dictionaries and arrays count only if `mutable`: the code may keep a log in one.
     """
-    return hashlib.sha256("\n".join(_texts(thing, set())).encode()).hexdigest()[:12]
+    return hashlib.sha256("\n".join(_texts(thing, mutable, set())).encode()).hexdigest()[:8]
 
 
-def _texts(thing: Any, seen: set[int]) -> Iterator[str]:
-    if thing is None or isinstance(thing, str | int | float):
-        yield repr(thing)
+def _texts(thing: Any, mutable: bool, seen: set[int]) -> Iterator[str]:
+    if thing is None or isinstance(thing, str | Number):
+        yield str(thing)
         return
-    if id(thing) in seen:
+    if id(thing) in seen or not (mutable or isinstance(thing, Hashable) and not _is_array(thing)):
         return
     seen.add(id(thing))
     inner: list[Any] = []
@@ -47,19 +50,24 @@ def _texts(thing: Any, seen: set[int]) -> Iterator[str]:
         inner = [thing.__wrapped__]
     elif inspect.isfunction(thing) and _is_own(thing):
         yield _source(thing)
-        names = sorted(_names(thing.__code__) & thing.__globals__.keys())
-        inner = [thing.__defaults__, thing.__kwdefaults__, *map(thing.__globals__.get, names)]
-        inner += [cell.cell_contents for cell in thing.__closure__ or ()]
+        cells = zip(thing.__code__.co_freevars, thing.__closure__ or (), strict=True)
+        scope = thing.__globals__ | {name: cell.cell_contents for name, cell in cells}
+        names = sorted(_names(thing.__code__) & scope.keys())
+        inner = [thing.__defaults__, thing.__kwdefaults__, *map(scope.get, names)]
     elif inspect.isroutine(thing):
         yield thing.__name__
         inner = [thing.__func__, thing.__self__] if inspect.ismethod(thing) else []
-    elif hasattr(thing, "tolist"):  # an array or a tensor
+    elif _is_array(thing):
         yield repr(thing.tolist())
-    elif callable(thing):  # such as a loss that is a module
+    elif callable(thing) or is_dataclass(thing):  # a loss that is a module, or a user's settings
         public = {k: v for k, v in getattr(thing, "__dict__", {}).items() if k[0] != "_"}
         inner = [type(thing), *public.values()]
     for each in inner:
-        yield from _texts(each, seen)
+        yield from _texts(each, mutable, seen)
+
+
+def _is_array(thing: object) -> bool:
+    return hasattr(type(thing), "tolist") and getattr(thing, "ndim", 0) > 0
 
 
 def _is_own(function: Any) -> bool:
@@ -80,5 +88,7 @@ def _nested(code: CodeType) -> list[CodeType]:
 
 
 def _names(code: CodeType) -> set[str]:
-    used = (op for each in _nested(code) for op in dis.get_instructions(each))
-    return {op.argval for op in used if op.opname == "LOAD_GLOBAL"}
+    """The outer names that the code reads and never assigns, as it would a counter."""
+    steps = [step for each in _nested(code) for step in dis.get_instructions(each)]
+    read = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF")}
+    return read - {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}

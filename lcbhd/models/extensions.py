@@ -21,6 +21,7 @@ MODULES = ("context", "hdpm", "bsmm", "pmfm")  # these switches take a factory o
 PARTS = ("box_loss", "scan", "scan_order", *MODULES)
 _RESERVED = {"on", "off", "true", "false", "yes", "no", "t", "f", "y", "n"}  # read as on or off
 _registered: dict[str, dict[str, Callable[..., Any]]] = {part: {} for part in PARTS}
+_as_registered: dict[tuple[str, str], str] = {}  # the checksum of each, lists and arrays included
 _plugins: dict[Path, list[Callable[..., Any]]] = {}  # each file, and what it registered
 Records = dict[str, dict[str, Any]]  # by switch
 
@@ -66,6 +67,7 @@ def register_part(part: str, name: str, implementation: Callable[..., Any]) -> N
             f"Register the class of {name}, or a function that builds it: not a module."
         )
     _registered[part][name] = implementation
+    _as_registered[part, name] = code_checksum(implementation, mutable=True)
 
 
 def load_plugin(file: str | Path) -> None:
@@ -127,7 +129,7 @@ def describe(settings: Mapping[str, object]) -> Records:
     for part, found in used(settings).items():
         source = getattr(found, "__qualname__", type(found).__qualname__)
         name = str(settings[part]).strip().lower()
-        records[part] = {"name": name, "source": source, "checksum": code_checksum(found)}
+        records[part] = {"name": name, "source": source, "checksum": _checksum(part, name)}
         if part == "box_loss":
             records[part]["covariance"] = takes_covariance(found)
     return records
@@ -145,9 +147,14 @@ def for_prediction(
                 f"{file} needs {part}={name!r}, which was {record['source']!r} and is not "
                 f"registered here. To open it, first {_advice(part)}."
             )
-        elif code_checksum(_registered[part][name]) != record["checksum"]:
+        elif _checksum(part, name) != record["checksum"]:
             progress.note(f"The code of {part}={name} has changed since {file} was trained.")
     return switches
+
+
+def _checksum(part: str, name: str) -> str:
+    """A number that the code reads may have been changed since it was registered."""
+    return _as_registered[part, name] + code_checksum(_registered[part][name], mutable=False)
 
 
 def _built_in(part: str) -> list[str]:

@@ -1,6 +1,6 @@
 """The models on offer, and the framework that builds each."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from importlib import import_module
 from typing import Any
@@ -18,14 +18,11 @@ class Framework:
     package: str  # has `build_model`, `pretrained`, `read_checkpoint`, `fit` and `detect`
     libraries: tuple[str, ...]  # whose versions a run records
     recipe: Callable[[str, str, str | None], tuple[Any, dict[str, Any]]]
-    recipe_names: Collection[str]
     paper_init: str | None = None  # what the paper's models start from
 
 
-YOLO = Framework("lcbhd.yolo", ("ultralytics",), recipes.for_yolo, recipes.RECIPES)
-MMDET = Framework(
-    "lcbhd.mmdet", ("mmdet", "mmengine"), recipes.for_rcnn, recipes.RCNN_RECIPES, "imagenet"
-)
+YOLO = Framework("lcbhd.yolo", ("ultralytics",), recipes.for_yolo)
+MMDET = Framework("lcbhd.mmdet", ("mmdet", "mmengine"), recipes.for_rcnn, "imagenet")
 
 
 @dataclass(frozen=True)
@@ -37,8 +34,8 @@ class Spec:
 
 
 _LCB_NET = Switches(mamba=True, cbam=True, box_loss="bdl")
-LCBHD_FREE = {"centred": True, "iou_power": 2}  # lcbhd's switches that cost nothing in any YOLO
-_LCBHD = updated(Switches(box_loss="ciou+bdl", merge=True), LCBHD_FREE, "switch")
+FREE_GAINS = {"centred": "on", "iou_power": "2"}  # lcbhd's switches that cost nothing in any YOLO
+_LCBHD = updated(Switches(box_loss="ciou+bdl", merge=True), FREE_GAINS, "switch")
 OURS = ("lcbhd-n", "lcbhd-s")  # networks of their own, with strides 4 to 16
 _RCNNS = ("faster-rcnn", "cascade-rcnn", "detectors")
 
@@ -77,9 +74,7 @@ def resolve(
     model = spec(name)
     if builder not in (None, model.framework):
         raise UserError(f"Build {name} with {model.framework.package}.build_model.")
-    chosen = updated(model.switches, dict(switches), "switch")
-    chosen.check(model.base, model.has_p2)
-    return model.base, chosen
+    return model.base, updated(model.switches, switches, "switch").checked(model.base, model.has_p2)
 
 
 def configure(

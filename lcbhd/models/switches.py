@@ -1,7 +1,7 @@
 """The switches that turn a stock network into a paper's model, or into a user's own."""
 
-from dataclasses import asdict
-from typing import Annotated, Any
+from dataclasses import asdict, replace
+from typing import Annotated, Any, Self
 
 from pydantic import Field
 from pydantic.dataclasses import dataclass
@@ -44,7 +44,7 @@ class SharedSwitches:
         """What the user has registered under this switch's value, or None for a built-in."""
         return extensions.find(switch, getattr(self, switch))
 
-    def check(self, base: str, has_p2: bool) -> None:
+    def checked(self, base: str, has_p2: bool) -> Self:
         """Refuse unknown names, and switches that this network would pass over."""
         from lcbhd.nn import hd_bsnet
 
@@ -53,6 +53,7 @@ class SharedSwitches:
         extensions.used(asdict(self))
         if self.block and not has_p2:
             raise UserError(f"hdpm, bsmm and pmfm need a stride-4 level, such as {base}-p2 has.")
+        return self
 
 
 @dataclass(frozen=True)
@@ -86,14 +87,15 @@ class Switches(SharedSwitches):
     def recipe_defaults(self) -> dict[str, Any]:
         return {"box": BDL_GAIN} if self.likelihood else {}
 
-    def check(self, base: str, has_p2: bool) -> None:
-        super().check(base, has_p2)
+    def checked(self, base: str, has_p2: bool) -> Self:
+        super().checked(base, has_p2)
         has_scan = self.mamba and not self.part("context")
         if not has_scan and (self.part("scan") or self.part("scan_order")):
             raise UserError(
                 "scan and scan_order change SL-Mamba, which this model lacks. "
                 "Use lcb-net-n, or set mamba=on, and leave out context."
             )
+        return replace(self, mamba=has_scan)
 
 
 @dataclass(frozen=True)
@@ -105,10 +107,11 @@ class RCNNSwitches(SharedSwitches):
     depth: int = 50  # of the ResNet; 18 suits a CPU
     width: Annotated[int, within(8, 512)] = 256  # channels of the pyramid; 64 suits a CPU
 
-    def check(self, base: str, has_p2: bool) -> None:
-        super().check(base, has_p2)
+    def checked(self, base: str, has_p2: bool) -> Self:
+        super().checked(base, has_p2)
         require_choice("depth", str(self.depth), ["18", "50"])
         if self.width % 4:
             raise UserError(f"width must be a multiple of 4; got {self.width}.")
         if base == "detectors" and self.depth != 50:
             raise UserError("DetectoRS is built on bottleneck blocks, so its depth must be 50.")
+        return self

@@ -9,11 +9,10 @@ from typing import Any
 
 import torch
 
-from lcbhd.runtime import distributed
-from lcbhd.runtime import progress
-from lcbhd.runtime.errors import UserError
 from lcbhd.files import write_atomically
 from lcbhd.recipes import TrainingConfig
+from lcbhd.runtime import distributed, progress
+from lcbhd.runtime.errors import UserError
 
 History = list[dict[str, float]]
 

@@ -9,10 +9,10 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from lcbhd.runtime import distributed
-from lcbhd.models import weights
-from lcbhd.runtime.errors import UserError
 from lcbhd.files import RUNS, read_json
+from lcbhd.models import weights
+from lcbhd.runtime import distributed
+from lcbhd.runtime.errors import UserError
 
 
 @dataclass(frozen=True)

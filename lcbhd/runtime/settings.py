@@ -1,5 +1,6 @@
 """Settings are frozen pydantic dataclasses. This changes them by name, from values or from text."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Annotated, Any, TypeVar
 
@@ -27,7 +28,7 @@ Count = Annotated[int, within(0, 1_000_000)]
 Gain = Annotated[float, within(0, 1_000_000)]
 
 
-def updated(settings: Settings, changes: dict[str, Any], what: str) -> Settings:
+def updated(settings: Settings, changes: Mapping[str, Any], what: str) -> Settings:
     """A copy with `changes`. A value from Python is read as if it had been typed."""
     for key in changes:
         require_choice(what, key, asdict(settings))

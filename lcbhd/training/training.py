@@ -13,6 +13,7 @@ from lcbhd.data import Dataset, load
 from lcbhd.detections import Detections
 from lcbhd.evaluation import note_problems, report
 from lcbhd.files import new_folder, write_json
+from lcbhd.inference.cost import cost
 from lcbhd.inference.detector import Detector
 from lcbhd.metrics import PROTOCOLS, score
 from lcbhd.models import weights
@@ -52,7 +53,6 @@ def train(
     name = re.sub(r"[^\w]+", "-", f"{model}-{dataset.name}".lower())
     run = Run(Path(out).expanduser() if out else runs.latest(name)) if resume else None
     if run and not run.plan_file.exists():  # killed before it began, or a script's first start
-        progress.note(f"{run.folder} holds no run to resume, so a new one starts there.")
         run = None
     plan, chosen = make_plan(model, dataset, recipe, init, settings, run.plan if run else None)
     if run and run.metrics_file.exists():
@@ -159,4 +159,4 @@ def _scores(detector: Detector, dataset: Dataset) -> dict[str, Any]:
     found = detector.on_samples(samples)
     own = report(dataset, dataset.reported, found)
     protocols = {name: score(samples, found, dataset.classes, name) for name in PROTOCOLS}
-    return own | {"protocols": protocols, "cost": detector.cost(samples)}
+    return own | {"protocols": protocols, "cost": cost(detector, samples)}

@@ -49,7 +49,7 @@ def _detect_batch(model: Any, images: list[np.ndarray], imgsz: int) -> list[Dete
             strides = model.model[-1].strides[0, cells, None, None]
             in_pixels = to_scale_tril(raw["spread"][index].T[cells]) * strides
             scale_tril = in_pixels.cpu().double().numpy() * to_image[:, None]
-            found.covariance = scale_tril @ scale_tril.transpose(0, 2, 1)
+            found.raw_covariance = scale_tril @ scale_tril.transpose(0, 2, 1)
         return found
 
     results, merge = [], model.switches.merge

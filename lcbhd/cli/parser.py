@@ -1,0 +1,129 @@
+"""Each command's arguments. Lists of choices come from the registries."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import lcbhd
+from lcbhd.cli import commands
+
+Add = Callable[..., Any]  # a parser's `add_argument`
+DATA = "a dataset's folder or label file, or 'scenes' for generated ones"
+WEIGHTS = "a run's weights.safetensors, or its folder"
+DEVICE = "cpu, cuda, cuda:N or mps (default: a CUDA GPU if there is one)"
+JSON = {"action": "store_true", "dest": "as_json"}
+LIST = {"action": "extend", "nargs": "+"}
+SET = LIST | {"default": [], "metavar": "KEY=VALUE", "dest": "pairs"}
+PLUGIN: dict[str, Any] = {"action": "append", "default": [], "metavar": "FILE.py"}
+PLUGIN["help"] = "run this file first, for the losses and blocks that it registers"
+
+
+def parse(words: Sequence[str]) -> dict[str, Any]:
+    parser = argparse.ArgumentParser(prog="lcbhd", description="Small object detection, by steps.")
+    parser.add_argument("--version", action="version", version=f"lcbhd {lcbhd.__version__}")
+    parser.add_argument("--plugin", dest="first_plugins", **PLUGIN)
+    groups = {"": parser.add_subparsers(required=True, metavar="COMMAND")}
+    for path, (function, arguments, about) in _COMMANDS.items():
+        group, _, name = path.rpartition(" ")
+        command = groups[group].add_parser(name, help=about, description=about)
+        if function is None:
+            groups[name] = command.add_subparsers(required=True, metavar="ACTION")
+            continue
+        command.set_defaults(function=function)
+        if arguments and name in words:  # so that `lcbhd --help` waits for no registry
+            arguments(command.add_argument)
+        command.add_argument("--plugin", dest="plugins", **PLUGIN)
+    return vars(parser.parse_args(words))
+
+
+def _lab(add: Add) -> None:
+    add("folder", nargs="?", default="lessons", metavar="DIR", help="default: lessons")
+    add("--solutions", action="store_true", help="with the exercises' answers")
+    add("--copy-only", action="store_true", help="do not start JupyterLab")
+
+
+def _classroom(add: Add) -> None:
+    add("folder", metavar="DIR")
+
+
+def _train(add: Add) -> None:
+    from lcbhd.models import MODELS
+    from lcbhd.recipes import RCNN_RECIPES, RECIPES
+
+    add("model", metavar="MODEL", help=", ".join(MODELS))
+    add("--data", required=True, help=DATA)
+    add("--out", metavar="DIR", help="default: a new folder in runs/")
+    recipes = f"for YOLOs, {', '.join(RECIPES)}; for R-CNNs, paper, {', '.join(RCNN_RECIPES)}"
+    add("--recipe", help=f"{recipes} (default: scenes for scenes, else paper, which needs a GPU)")
+    for name in ("epochs", "imgsz", "batch", "seed"):
+        add(f"--{name}", type=int, metavar="N", help="default: the recipe's")
+    add("--init", help="a weights file, coco or imagenet (default: from scratch)")
+    add("--trust-pickle", action="store_true", help="let --init be a .pt file, which can run code")
+    add("--resume", action="store_true", help="go on from the last whole epoch")
+    add("--device", help=DEVICE)
+    add("--set", **SET, help="a switch or recipe setting, such as box_loss=ciou or lr0=0.002")
+
+
+def _predict(add: Add) -> None:
+    add("weights", metavar="WEIGHTS", help=WEIGHTS)
+    add("source", metavar="SOURCE", help="an image or a folder")
+    add("--out", metavar="DIR", help="default: a new folder in runs/")
+    add("--conf", type=float, default=0.25, help="the lowest score drawn (default: 0.25)")
+    add("--slice", type=int, metavar="N", help="detect in overlapping tiles of N pixels")
+    add("--device", help=DEVICE)
+
+
+def _evaluate(add: Add) -> None:
+    from lcbhd.metrics import PROTOCOLS
+
+    add("--data", required=True, help=DATA)
+    add("--weights", help=WEIGHTS)
+    add("--pred", help="COCO results, such as predict's, or a folder of VisDrone result files")
+    add("--split", help="train, tune, val, test or all")
+    add("--protocol", choices=PROTOCOLS, help="default: the dataset's")
+    add("--device", help=DEVICE)
+    add("--json", **JSON, help="print every figure as JSON")
+
+
+def _show(add: Add) -> None:
+    add("data", metavar="DATA", help=DATA)
+    add("--out", metavar="DIR", help="default: a new folder in runs/, or none with --json")
+    add("--json", **JSON, help="print every figure as JSON")
+
+
+def _get(add: Add) -> None:
+    from lcbhd.data.downloads import BY_HAND, DOWNLOADS
+
+    add("name", metavar="NAME", help=f"{', '.join(DOWNLOADS)}; by hand: {', '.join(BY_HAND)}")
+
+
+def _reproduce(add: Add) -> None:
+    from lcbhd.experiments.design import SCALES
+
+    add("experiment", nargs="?", metavar="EXPERIMENT", help="default: list them")
+    add("--scale", choices=SCALES, help="small (for a CPU; the default), or the paper's")
+    add("--data-root", metavar="DIR", help="the folder that holds the datasets (default: data)")
+    add("--out", metavar="DIR", help="for your runs and tables (default: runs/reproduce)")
+    add("--rows", **LIST, metavar="ROW", help="run only these")
+    add("--seeds", **LIST, metavar="SEED", help="which (usually: 0 1 2)")
+    add("--device", help="as for train, or several with commas (default: cpu if small, else cuda)")
+    add("--jobs", type=int, metavar="N", help="runs at once (default: one a GPU, or up to 4 cores)")
+    add("--fresh", action="store_true", help="leave out the runs that ship with lcbhd")
+    add("--set", **SET, help="a setting for every run, such as epochs=20")
+    add("--draw", action="store_true", help="train nothing; without EXPERIMENT, draw every table")
+    add("--dry-run", action="store_true", help="print a train command for each missing run")
+    add("--json", **JSON, help="print the stored runs as JSON")
+
+
+_COMMANDS: dict[str, tuple[Any, Any, str]] = {
+    "lab": (commands.lab, _lab, "Copy the course to a folder and open it in JupyterLab."),
+    "classroom": (commands.classroom, _classroom, "Build an nbgrader course of the lessons."),
+    "train": (commands.train, _train, "Train a detector, then score it on the test set."),
+    "predict": (commands.predict, _predict, "Draw a model's boxes, and write detections.json."),
+    "eval": (commands.evaluate, _evaluate, "Score a model, or a file of detections."),
+    "data": (None, None, "Look at a dataset, or download one."),
+    "data show": (commands.show, _show, "Say what was read, and draw box sizes and samples."),
+    "data get": (commands.get, _get, "Download a public dataset to data/, or say how to get it."),
+    "reproduce": (commands.reproduce, _reproduce, "Run what a paper's table lacks, and draw it."),
+    "doctor": (commands.doctor, None, "Show versions, devices and the scan in use."),
+}
