@@ -173,7 +173,7 @@ def test_a_damaged_picture_is_named_and_costs_no_other_result(released, yolo_fol
 
 
 def test_the_halo_reaches_as_far_as_each_region_and_leaves_the_object_clear():
-    covariance, factors = np.diag([16.0, 1, 36, 1])[None], np.array([[1.0, 4]])
+    covariance, factors = np.diag([16.0, 1, 36, 1])[None] / 4, np.array([[1.0, 4]])
     found = Detections(
         np.array([[300.0, 300, 340, 340]]), np.ones(1), np.zeros(1, int), covariance, factors
     )

@@ -192,7 +192,9 @@ def test_stored_files_as_windows_saves_them_and_damaged(tmp_path):
 
 
 def test_every_table_is_redrawn_with_no_dataset_and_no_torch(tmp_path):
-    code = "import sys; sys.modules['torch'] = None; from lcbhd.cli import main; sys.exit(main())"
+    code = (
+        "import sys; from lcbhd.cli import main; assert not main() and 'torch' not in sys.modules"
+    )
     subprocess.run([sys.executable, "-W", "error", "-c", code, "reproduce", "--draw"], check=True)
     starts = {"md": b"###", "csv": b"experiment,", "tex": b"%", "png": b"\x89PNG", "pdf": b"%PDF"}
     for name, scale in TABLES:

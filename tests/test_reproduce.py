@@ -11,7 +11,7 @@ import time
 import pytest
 import torch
 from safetensors.torch import save_file
-from test_readers import coco, picture, text, write, xml
+from test_readers import coco, save_image, text, write, xml
 from torchvision.models import resnet50
 from ultralytics.nn.tasks import DetectionModel
 
@@ -46,14 +46,14 @@ def miniatures(root):
                 (f"dut-anti-uav/{split}/img/{stem}", f"dut-anti-uav/{split}/xml/{stem}.xml",
                  xml(BOXES[:1]).replace("ant<", "UAV<")),
             ]:  # fmt: skip
-                picture(root / f"{image}.jpg")
+                save_image(root / f"{image}.jpg")
                 if content:
                     write(root / labels, content)
     for split, stems in (parts | {"trainval": SIX[:5]}).items():
         content = json.dumps(coco(dict.fromkeys(stems, BOXES)))
         write(root / f"ai-tod/annotations/aitod_{split}_v1.json", content)
         for stem in stems:
-            picture(root / f"ai-tod/images/{split}/{stem}.jpg")
+            save_image(root / f"ai-tod/images/{split}/{stem}.jpg")
     return root
 
 

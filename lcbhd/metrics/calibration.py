@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import chdtri
 
 from lcbhd.data import Sample
 from lcbhd.detections import LEVELS, Detections, centre_form
@@ -36,7 +35,7 @@ def calibrate(samples: Sequence[Sample], found: Sequence[Detections], level: Any
     errors, _, images = _matched(samples, found)
     if len(errors) < MIN_MATCHES or len(set(images)) < MIN_IMAGES:
         return None
-    ideal = chdtri(4, 1 - np.array(level))  # the same quantile of χ²
+    ideal = np.vectorize(LEVELS.__getitem__)(level)  # the same quantile of χ²
     return (np.quantile(errors, level) / ideal).tolist()
 
 

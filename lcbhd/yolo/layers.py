@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lcbhd.nn import CBAM, HDBSNet, SLMamba
+from lcbhd.nn import CBAM, HDPM, HDBSNet, SLMamba
 from lcbhd.runtime.errors import UserError, require_choice
 
 Parsed = tuple[nn.Sequential, list[int]]  # the layers, and those whose outputs later layers read
@@ -67,7 +67,7 @@ def parse_model(
         saved = sorted({0, *saved})
     for layer in need_image:
         layer.f = [*layer.f, 0]  # type: ignore[assignment, misc]
-        if layer.hdpm is not None and ch != 3:
+        if isinstance(layer.hdpm, HDPM) and ch != 3:
             layer.hdpm.recolour = nn.Conv2d(ch, layer.hdpm.recolour.out_channels, 1)
     return layers, saved
 
