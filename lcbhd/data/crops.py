@@ -1,24 +1,27 @@
-"""What a trainer draws: resized images, or windows around their objects."""
+"""What a trainer draws: resized images, or crops around their objects."""
 
 import random
+from dataclasses import replace
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from lcbhd.data import Sample
-from lcbhd.data.images import GREY, resize
+from lcbhd.data.images import GREY, header, resize
 from lcbhd.recipes import TrainingConfig
 
-ANYWHERE = 0.1  # the share of windows aimed at no object, so that empty ground is learnt too
+ANYWHERE = 0.1  # the share of crops aimed at no object, so that empty ground is learnt too
 CACHE_BYTES = 2**29  # of resized images, for each loader process
 
 
 class CropDataset:
     """`crops[i]` is (a sample, RGB pixels of it, all its boxes in those pixels, unclipped).
 
-    A window is `reach` times the recipe's `crop` wide, for a trainer that zooms and then cuts.
+    A crop is `reach` times the recipe's `crop` wide, for a trainer that zooms and then cuts.
     """
 
     def __init__(self, samples: list[Sample], recipe: TrainingConfig, reach: int = 1) -> None:
@@ -28,44 +31,48 @@ class CropDataset:
         # showing a rare class's few objects over and over.
         labels = np.concatenate([sample.labels for sample in samples])
         self.cumulative = np.cumsum(np.bincount(labels)[labels] ** -0.5).tolist()
-        self._resized = lru_cache(CACHE_BYTES // (3 * recipe.imgsz**2))(self._read)
+        self.capacity = CACHE_BYTES // (3 * recipe.imgsz**2)  # the images that the cache holds
+        self.streamed = not recipe.crop and len(samples) > self.capacity  # read anew every epoch
+        self._resized = lru_cache(self.capacity)(self._read)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CropDataset, (
-            self.samples,
-            self.recipe,
-            self.reach,
-        )  # a loader process gets its own cache
+        """A loader process gets its own cache."""
+        return CropDataset, (self.samples, self.recipe, self.reach)
 
     def __len__(self) -> int:
-        windows = self.recipe.steps * self.recipe.batch if self.recipe.crop else 0
-        return windows or len(self.samples)
+        crops = self.recipe.steps * self.recipe.batch if self.recipe.crop else 0
+        return crops or len(self.samples)
 
     def __getitem__(self, index: int) -> tuple[Sample, np.ndarray, np.ndarray]:
         if self.recipe.crop:
             index, target = self._aim()
-        sample, image = self.samples[index], self._resized(index)
-        ratio = np.tile(np.divide(image.shape[1::-1], (sample.width, sample.height)), 2)
+        sample, (image, ratio) = self.samples[index], self._resized(index)
         boxes = sample.boxes * ratio
         if self.recipe.crop:
-            image, corner = self._window(image, target * ratio)
+            image, corner = self._crop(image, target * ratio)
             boxes -= np.tile(corner, 2)
         if random.random() < self.recipe.transpose:
             image, boxes = image.transpose(1, 0, 2), boxes[:, [1, 0, 3, 2]]
         return sample, image, boxes.astype(np.float32)
 
-    def _read(self, index: int) -> np.ndarray:
-        return resize(self.samples[index].training_image(), self.recipe.imgsz)
+    def _read(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        """The resized image, and the four factors that take a box of the sample's to it."""
+        sample, imgsz = self.samples[index], self.recipe.imgsz
+        zoomed = self.reach > 1
+        if self.streamed and zoomed and (quick := _resized_jpeg(sample, imgsz)):
+            return quick
+        image = resize(sample.training_image(), imgsz)
+        return image, np.tile(np.divide(image.shape[1::-1], (sample.width, sample.height)), 2)
 
     def _aim(self) -> tuple[int, np.ndarray]:
-        """The image and box that the next window is to show."""
+        """The image and box that the next crop is to show."""
         if random.random() >= ANYWHERE:
             return random.choices(self.objects, cum_weights=self.cumulative)[0]
         index = random.randrange(len(self.samples))
         sample = self.samples[index]
         return index, np.tile([random.random() * sample.width, random.random() * sample.height], 2)
 
-    def _window(self, image: np.ndarray, box: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _crop(self, image: np.ndarray, box: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A square whose middle `crop` pixels hold the box's centre, and its top left corner."""
         crop, size = self.recipe.crop, np.array(image.shape[1::-1])
         centre = (box[:2] + box[2:]) / 2 + [random.uniform(-0.4, 0.4) * crop for _ in "xy"]
@@ -74,3 +81,25 @@ class CropDataset:
         shift = np.column_stack([np.eye(2), -corner])
         options = {"flags": cv2.INTER_NEAREST, "borderValue": (GREY,) * 3}
         return cv2.warpAffine(image, shift, (side, side), **options), corner
+
+
+def _resized_jpeg(sample: Sample, long_side: int) -> tuple[np.ndarray, np.ndarray] | None:
+    """`CropDataset._read` in a quarter of the time, or None unless this is an upright colour JPEG.
+
+    The decoder averages blocks of 2, 4 or 8 pixels, and interpolation does the rest, which is less
+    than a halving. Every pixel counts, as in `resize`. The result is a little smoother, which is
+    lost in the trainer's random zoom.
+    """
+    ratio = long_side / max(sample.width, sample.height)
+    if not isinstance(sample.source, Path) or header(sample.source)[1] != 1 or ratio <= 1 / 16:
+        return None
+    with Image.open(sample.source) as file:
+        if (file.format, file.mode, file.size) != ("JPEG", "RGB", (sample.width, sample.height)):
+            return None
+        width, height = (max(int(side * ratio), 1) for side in file.size)
+        drafted: Any = file.draft("RGB", (width, height))  # (mode, the box that the image fills)
+        block, pixels = round(sample.width / drafted[1][2]), np.asarray(file)
+    regions = {name: getattr(sample, name) / block for name in ("boxes", "ignored", "crowds")}
+    painted = replace(sample, source=pixels, **regions).training_image()
+    image = cv2.resize(painted, None, fx=ratio * block, fy=ratio * block)
+    return image[:long_side, :long_side], np.full(4, ratio)

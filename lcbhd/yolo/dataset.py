@@ -1,7 +1,9 @@
 """Our samples, fed to Ultralytics' augmentation. It never touches the dataset's folder."""
 
+from collections import deque
 from typing import Any
 
+import cv2
 import numpy as np
 from ultralytics.data import YOLODataset
 from ultralytics.data.augment import RandomPerspective
@@ -24,11 +26,14 @@ def _still_visible(box1: np.ndarray, box2: np.ndarray, area_thr: float) -> np.nd
 
 class TrainingSet(YOLODataset):
     def __init__(self, samples: list[Sample], recipe: Recipe, args: Any, data: Any) -> None:
-        # Ultralytics zooms about a window's middle, cuts `crop` pixels out and clips the labels.
-        # The window is twice that wide, so that zooming out shows more image.
+        # Ultralytics zooms about a crop's middle, cuts `crop` pixels out and clips the labels.
+        # Ours is twice that wide, so that zooming out shows more image.
         self.samples, self.crops = samples, CropDataset(samples, recipe, reach=2)
         super().__init__("", imgsz=args.imgsz, batch_size=args.batch, hyp=args, data=data)
-        self.buffer = range(len(samples))  # where mosaics find their other three images
+        # A mosaic finds its other three images in `buffer`. Where the cache cannot hold them all,
+        # those are the latest ones, as in Ultralytics. Half a cache of them is never evicted.
+        self.latest: deque[int] = deque(maxlen=max(self.crops.capacity // 2, 1))
+        self.buffer = self.latest if self.crops.streamed else range(len(samples))
 
     def get_img_files(self, _: str) -> list[str]:
         return [sample.name for sample in self.samples]
@@ -46,11 +51,15 @@ class TrainingSet(YOLODataset):
     def __len__(self) -> int:
         return len(self.crops)
 
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        self.latest.append(index)
+        return super().__getitem__(index)
+
     def get_image_and_label(self, index: int) -> dict[str, Any]:
         sample, image, boxes = self.crops[index]
         label = {
             "im_file": sample.name,
-            "img": image[..., ::-1].copy(),  # BGR
+            "img": cv2.cvtColor(image, cv2.COLOR_RGB2BGR),
             "ori_shape": image.shape[:2],
             "resized_shape": image.shape[:2],
             "cls": sample.labels[:, None].astype(np.float32),

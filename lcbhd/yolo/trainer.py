@@ -110,6 +110,7 @@ class Trainer(DetectionTrainer):
         init_seeds(self.checkpointer.seed, deterministic=True)
         if not self.train_loader.num_workers:  # restarting workers would cost a GPU too much
             self.train_loader.reset()
+            self.train_loader.dataset.latest.clear()  # as a resumed run finds it
         self.train_loader.generator.manual_seed(self.checkpointer.seed)
 
     def validate(self) -> tuple[dict[str, float], float]:
