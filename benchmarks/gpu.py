@@ -26,7 +26,7 @@ os.environ["TRITON_INTERPRET"] = "0" if REAL else "1"  # read when Triton is imp
 
 import torch  # noqa: E402
 import triton.testing  # noqa: E402
-from common import save, show  # noqa: E402
+from common import cold_and_warm, save, show  # noqa: E402
 from scan import LEVELS, PASSES, call  # noqa: E402
 from torch.utils.benchmark import Timer  # noqa: E402
 
@@ -181,12 +181,7 @@ block(tokens).sum().backward()
 block.D.grad.cpu()
 print(checked - start, time.perf_counter() - checked)
 """
-    with tempfile.TemporaryDirectory() as folder:
-        environment = os.environ | {"TRITON_CACHE_DIR": folder}
-        for cache in ("cold", "warm"):
-            printed = subprocess.check_output([sys.executable, "-c", code], env=environment)
-            check, step = map(float, printed.split())
-            yield {"cache": cache, "check_s": check, "first_step_s": step}
+    return cold_and_warm(code, "TRITON_CACHE_DIR", ("check_s", "first_step_s"))
 
 
 def models():

@@ -1,21 +1,21 @@
-"""The CPU scan beside a PyTorch loop and mambapy, on the same inputs in the same run.
+"""The CPU scan beside a PyTorch loop, mambapy and JAX, on the same inputs in the same run.
 
-Threads, memory and the first call are measured too. gpu.py does the same for CUDA.
+JAX is timed where it is installed. Threads, memory and the first call are measured too.
+gpu.py does the same for CUDA.
 """
 
-import os
 import statistics
-import subprocess
 import sys
-import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from importlib.util import find_spec
 from itertools import product
 from multiprocessing import get_context
+from unittest import mock
 
 import numpy as np
 import torch
-from common import milliseconds, parse, save, show
+from common import cold_and_warm, milliseconds, parse, save, show
 from numba import njit
 
 from lcbhd import selective_scan
@@ -46,7 +46,7 @@ def ours(*inputs):
 
 
 def loop(u, delta, A, B, C, D):
-    """Splits its inputs once, hoists what it can, and keeps each step's tensors in the cache."""
+    """Splits its inputs once, hoists what it can, and keeps a time step's tensors in cache."""
     u, delta, B, C = u.mT, delta.mT, B.mT, C.mT
     h, ys, rates = u.new_zeros(len(u), STATE, u.shape[2]), [], A.T.contiguous()
     parts = delta[:, :, None], (delta * u)[:, :, None], B[..., None], C[:, :, None]
@@ -68,11 +68,12 @@ def call(scan, inputs, backward):
     return torch.autograd.grad(y, inputs, y.detach()) if backward else y
 
 
-def best_ms(scan, inputs, backward, repeats, hopeless=float("inf")):
+def best_ms(run, repeats, hopeless=float("inf")):
     """The best of `repeats`, or a first time that is beyond `hopeless`."""
-    run = partial(milliseconds, partial(call, scan, inputs, backward))
-    first = run()
-    return first if first > hopeless else min(first, *(run() for _ in range(repeats - 1)))
+    first = milliseconds(run)
+    return (
+        first if first > hopeless else min(first, *(milliseconds(run) for _ in range(repeats - 1)))
+    )
 
 
 @njit
@@ -91,6 +92,17 @@ def multiplications_per_ms():
     return 7 * LANES * 10**6 / min(milliseconds(run) for _ in range(30))
 
 
+def time_jax(inputs, backward):
+    """The best of as many runs as ours gets, once its output or its gradients agree with ours."""
+    import jax_scan
+
+    run, results = jax_scan.prepare(inputs, backward)
+    expected = call(ours, inputs, backward)
+    for got, want in zip(results, expected, strict=True) if backward else [(results, expected)]:
+        torch.testing.assert_close(got, want, rtol=0, atol=1e-4 * want.abs().max().item())
+    return best_ms(run, 20)
+
+
 def compare(shape, peak):
     """A row for each pass and layout. The peers always get the layout that suits them."""
     inputs = {layout: make(*shape, layout) for layout in LAYOUTS}
@@ -100,19 +112,22 @@ def compare(shape, peak):
         torch.testing.assert_close(call(ours, given, False), expected, rtol=1e-3, atol=1e-3)
     for name, backward in PASSES.items():
         torch.set_num_threads(1)
-        times, fastest = {}, float("inf")
+        times = {"jax_ms": time_jax(theirs, backward) if find_spec("jax") else None}
+        in_torch = float("inf")
         for peer in (loop, mambapy):  # one that starts at twice the other's time is not run again
-            ms = best_ms(peer, theirs, backward, 3, 2 * fastest)
-            times[f"{peer.__name__}_ms"], fastest = ms, min(ms, fastest)
+            ms = best_ms(partial(call, peer, theirs, backward), 3, 2 * in_torch)
+            times[f"{peer.__name__}_ms"], in_torch = ms, min(ms, in_torch)
+        fastest = min(in_torch, times["jax_ms"] or in_torch)
         for layout, given in inputs.items():
             torch.set_num_threads(1)
-            ms = best_ms(ours, given, backward, 20)
+            ms = best_ms(partial(call, ours, given, backward), 20)
             torch.set_num_threads(2)
-            two = best_ms(ours, given, backward, 20)
+            two = best_ms(partial(call, ours, given, backward), 20)
             limit = MULTIPLICATIONS[name] * given[0].numel() * STATE / peak
             yield {
                 "shape": shape, "pass": name, "layout": layout, "ms": ms, **times,
-                "speed_up": fastest / ms, "two_threads_ms": two, "two_threads_speed_up": ms / two,
+                "speed_up": fastest / ms, "pytorch_speed_up": in_torch / ms,
+                "two_threads_ms": two, "two_threads_speed_up": ms / two,
                 "limit_ms": limit, "times_the_limit": ms / limit,
             }  # fmt: skip
 
@@ -130,7 +145,8 @@ def speed():
         ratios = [key for key in chosen[0] if key.endswith(("speed_up", "the_limit"))]
         mean = {key: statistics.geometric_mean(row[key] for row in chosen) for key in ratios}
         means.append(show({"shapes": title, **kind, **mean}))
-    return {"peak_gflops": round(2 * peak / 1e6, 1), "speed": rows, "means": means}
+    jax = sys.modules["jax"].__version__ if find_spec("jax") else None
+    return {"jax": jax, "peak_gflops": round(2 * peak / 1e6, 1), "speed": rows, "means": means}
 
 
 def _peak_mb(shape):
@@ -167,16 +183,46 @@ print(time.perf_counter() - started)
 y.sum().backward()
 print(time.perf_counter() - started)
 """
-    with tempfile.TemporaryDirectory() as folder:
-        environment = os.environ | {"NUMBA_CACHE_DIR": folder}
-        for cache in ("cold", "warm"):
-            printed = subprocess.check_output([sys.executable, "-c", code], env=environment)
-            forward, both = map(float, printed.split())
-            yield {"cache": cache, "forward_s": forward, "forward_and_backward_s": both}
+    return cold_and_warm(code, "NUMBA_CACHE_DIR", ("forward_s", "forward_and_backward_s"))
+
+
+def hugging_face():
+    """A random model of two layers on one thread: with our scan, and with each of its own two."""
+    from transformers import MambaConfig, MambaForCausalLM
+    from transformers.models.mamba import modeling_mamba
+
+    def replacement(*args, use_mambapy, use_associative_scan, **kwargs):
+        return selective_scan(*args, **kwargs)
+
+    def run(model, backward):
+        with torch.set_grad_enabled(backward):
+            loss = model.train(backward)(tokens, labels=tokens, use_cache=False).loss
+        return torch.autograd.grad(loss, list(model.parameters())) if backward else loss
+
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 256, "hidden_size": 128, "num_hidden_layers": 2}
+    stock, tree = (MambaForCausalLM(MambaConfig(**sizes, use_mambapy=x)) for x in (False, True))
+    for length, (name, backward) in product((128, 512), PASSES.items()):
+        tokens = torch.randint(256, (2, length))
+        times = {
+            key: best_ms(partial(run, model, backward), 3)
+            for key, model in (("stock_ms", stock), ("mambapy_ms", tree))
+        }
+        with mock.patch.object(modeling_mamba, "mamba_selective_scan", replacement):
+            ms = best_ms(partial(run, stock, backward), 10)
+        yield {
+            "tokens": tuple(tokens.shape), "pass": name, "ms": ms, **times,
+            "stock_speed_up": times["stock_ms"] / ms, "speed_up": min(times.values()) / ms,
+        }  # fmt: skip
 
 
 if __name__ == "__main__":
-    options = parse(__doc__)
-    figures = speed() | {x.__name__: [show(row) for row in x()] for x in (memory, first_call)}
+    options = parse(__doc__, hugging_face="time only Hugging Face's Mamba, with and without ours")
+    if options.hugging_face:
+        figures = {"rows": [show(row) for row in hugging_face()]}
+        figures["transformers"] = sys.modules["transformers"].__version__
+    else:
+        figures = speed() | {x.__name__: [show(row) for row in x()] for x in (memory, first_call)}
     if options.save:
         save(options.save, figures)
