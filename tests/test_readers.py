@@ -526,10 +526,6 @@ def test_cvat_exports(tmp_path, truth):
     write(tmp_path / "train.txt", "".join(f"data/images/train/{stem}.jpg\n" for stem in truth))
     write(tmp_path / "data.yaml", "path: .\ntrain: train.txt\n")
     assert rows_of(load(tmp_path)) == truth
-    save_image(tmp_path / "own/images/1.jpg")
-    write(tmp_path / "own/annotations.xml", "<annotations><image name='1.jpg'/></annotations>")
-    with pytest.raises(UserError, match="CVAT's own XML is not read.*COCO"):
-        load(tmp_path / "own")
 
 
 def test_roboflow_exports_name_their_classes(tmp_path, truth):

@@ -40,6 +40,12 @@ class LabelChecker:
         (self.problems if problem.dropped else self.suspects).append(problem)
         return problem
 
+    def report_missing(self, images: list[Path]) -> None:
+        """Labels without any of their images are meant so: they can still be scored."""
+        missing = [image for image in images if not image.is_file()]
+        for image in missing if len(missing) < len(images) else []:
+            self.report("missing-image", image)
+
     def measured(self, image: Path, labels: Labels) -> Sample:
         """A sample whose size is its image's, or else the recorded one."""
         if not image.is_file():

@@ -17,6 +17,10 @@ DROPPED = {
     "superseded": "other label files come first",
     "other-format": "it is in another format than the dataset, which is read as {}",
     "misplaced": "no split lists it, or its folder does not match its image's",
+    "unlabelled": "no label file names it",
+    "unfinished-task": "this task has no finished annotation",
+    "not-a-box": "a {} has no box",
+    "unread-table": "it has no header row with {}",
     "orphan-labels": "its only labels are in a file that was not read",
 }
 KEPT = {
@@ -27,6 +31,11 @@ KEPT = {
     "wrong-size": "its labels are for {} × {} pixels, but it has {} × {}",
     "turned-labels": "its labels are for {} × {} pixels, but it has {} × {} when upright, "
     "so they were turned with it",
+    "ambiguous-image": "it names {}, which is absent; {} may be another image, so it is not used",
+    "moved-path": "it names {}, which does not exist, so {} is read",
+    "two-places": "it names {}, which may be {} or {}; both exist, and the first is read",
+    "wrong-area": "its area of {:g} cannot belong to its box, so the box's area is used",
+    "several-annotations": "this task has {} annotations, and the last is read",
     "wrong-count": "it counts {} boxes of {}",
     "class-case": "classes {!r} and {!r} differ only in case",
 }

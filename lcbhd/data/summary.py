@@ -18,9 +18,10 @@ SIZES = {"under 8": 0, "8-16": 8, "16-32": 16, "32-96": 32, "over 96": 96}  # AI
 SHOWN = 6  # names of images without boxes
 
 
-def show(data: str | Path | Dataset) -> "Summary":
+def show(data: str | Path | Dataset, format: str | None = None) -> "Summary":
     """A notebook displays the result. Nothing is written until its `save` is called."""
-    return Summary(load(data), None if isinstance(data, Dataset) else Path(data).expanduser())
+    source = None if isinstance(data, Dataset) else Path(data).expanduser()
+    return Summary(load(data, format), source)
 
 
 @dataclass(repr=False)

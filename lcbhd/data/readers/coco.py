@@ -1,6 +1,5 @@
-"""COCO's JSON, which AI-TOD uses too: one file, or one for each split, with or without images."""
+"""COCO's JSON, which AI-TOD and HIT-UAV use too: one file, or one for each split."""
 
-import os
 import re
 from collections import defaultdict
 from itertools import chain
@@ -9,62 +8,68 @@ from typing import Any
 
 import numpy as np
 
-from lcbhd.data.checks import LARGEST, Labels
+from lcbhd.data.checks import IGNORED, LARGEST, Labels
 from lcbhd.data.dataset import Dataset, DatasetBuilder
 from lcbhd.data.problems import Place
-from lcbhd.data.readers.folders import (
-    IMAGE_FOLDERS,
-    child,
-    files_in,
-    split_folders,
-    split_of,
-    subfolders,
-)
+from lcbhd.data.readers import label_studio, labelme
+from lcbhd.data.readers.folders import label_files, opening, split_below
+from lcbhd.data.readers.locating import Locator
+from lcbhd.data.readers.shapes import FAULTS, is_ignored, recorded_size, rectangle
 from lcbhd.data.sample import Sample
 from lcbhd.files import read_json
 from lcbhd.runtime.errors import UserError
 
-LAYOUT = "COCO or AI-TOD (a JSON file, or such files in 'annotations' or in split folders)"
 AI_TOD = {"airplane", "bridge", "storage-tank", "ship", "swimming-pool", "vehicle", "person"}
 AI_TOD |= {"wind-mill"}
-_OPENING = re.compile(rb'"(info|licenses|images|annotations|categories)"\s*:\s*[\[{]')
+_OPENING = re.compile(r'"(info|licenses|images|annotations?|categories)"\s*:\s*[\[{]')
 _OTHER_TASKS = ("captions_", "image_info_", "panoptic_", "person_keypoints_", "stuff_")
-_FAULTS = (ArithmeticError, AttributeError, KeyError, TypeError, ValueError)
 _FORM = '"images" (id, file_name), "categories" (id, name) and "annotations"'
 
 
 def recognises(path: Path) -> bool:
-    return path.suffix.lower() == ".json" if path.is_file() else bool(_candidates(path))
+    if path.is_file():  # any JSON file that no other reader takes gets this reader's message
+        other = label_studio.recognises(path) or labelme.recognises(path)
+        return path.suffix.lower() == ".json" and not other
+    return any(map(_is_coco, label_files(path, ".json", sampled=True)))
+
+
+def _is_coco(file: Path) -> bool:
+    return bool(_OPENING.search(opening(file))) and not label_studio.is_export(file)
 
 
 def read(path: Path) -> Dataset:
     builder = DatasetBuilder()
-    files = {"train": path} if path.is_file() else _choose(_candidates(path), builder)
-    root = Path(os.path.normpath((path.parent if path.is_file() else path).absolute()))
-    root = root.parent if root.name.lower() == "annotations" else root
-    classes: dict[int, str] = {}
+    locator = Locator(path, builder)
+    found = [(locator.split(file), file) for file in filter(_is_coco, label_files(path, ".json"))]
+    files = {"train": path} if path.is_file() else _choose(found, builder)
+    categories: dict[int, str] = {}
     parts: list[tuple[str, Sample]] = []
     for split, file in files.items():
         content = read_json(file)
         try:
+            if "annotation" in content:  # HIT-UAV's spelling
+                content.setdefault("annotations", content["annotation"])
             if split == "test" and len(files) > 1 and not content.get("annotations"):
                 builder.report("unlabelled-test-set", file, len(content["images"]))
                 continue
-            own = dict(
-                sorted((int(c["id"]), str(c["name"]).strip()) for c in content["categories"])
-            )
-            if own != (classes := classes or own):
+            own = {int(each["id"]): str(each["name"]).strip() for each in content["categories"]}
+            if own != (categories := categories or dict(sorted(own.items()))):
                 first = next(iter(files.values()))
                 raise UserError(f"{file} and {first} differ in their categories. Make them agree.")
-            samples = _samples(file, content, list(classes), _image_folders(file, root), builder)
+            samples = _samples(file, content, categories, locator, builder)
         except UserError:
             raise
-        except _FAULTS:
+        except FAULTS:
             raise UserError(f"{file} is not a COCO label file: it needs {_FORM}.") from None
         if split == "trainval":  # it repeats train and val, often from a folder of copies
             seen = {sample.name for other, sample in parts if other != "test"}
             samples = [sample for sample in samples if sample.name not in seen]
-        parts += [(split, sample) for sample in samples]
+        by_folder = not locator.split(file)  # the file is of no split, but an image's folder may be
+        for sample in samples:
+            there = by_folder and sample.has_image
+            folder = split_below(locator.root, Path(str(sample.source))) if there else None
+            parts.append((folder or split, sample))
+    classes = {key: name for key, name in categories.items() if not is_ignored(name)}
     if len(files) > 1:  # an image that two of them list is one sample, with the scored labels
         same = {str(s.source): s for _, s in parts if Path(str(s.source)).is_file()}
         parts = [(split, same.get(str(sample.source), sample)) for split, sample in parts]
@@ -78,22 +83,12 @@ def read(path: Path) -> Dataset:
     return builder.dataset(path, "coco", classes, parts)
 
 
-def _candidates(root: Path) -> list[tuple[str | None, Path]]:
-    """The JSON files that open as COCO's do, each with the split that its name or folder gives."""
-    found = []
-    for split, folder in [(None, root), *split_folders(root)]:
-        for file in [*files_in(folder, ".json"), *files_in(child(folder, "annotations"), ".json")]:
-            with file.open("rb") as stream:
-                if _OPENING.search(stream.read(4096).replace(b"\0", b"")):
-                    found.append((split or split_of(file.stem), file))
-    return sorted(found, key=lambda pair: pair[1])
-
-
 def _choose(found: list[tuple[str | None, Path]], builder: DatasetBuilder) -> dict[str, Path]:
     """One file a split. COCO ships captions beside its boxes, and AI-TOD has two editions."""
     chosen = [pair for pair in found if not pair[1].name.lower().startswith(_OTHER_TASKS)] or found
     chosen = [pair for pair in chosen if "aitodv2" in pair[1].name.lower()] or chosen
-    chosen = [pair for pair in chosen if pair[0]] or chosen
+    if any(split in ("train", "trainval") for split, _ in chosen):
+        chosen = [pair for pair in chosen if pair[0]]
     files: dict[str, Path] = {}
     for split in ("train", "val", "test", "trainval"):
         rivals = [file for own, file in chosen if (own or "train") == split]
@@ -110,61 +105,57 @@ def _choose(found: list[tuple[str | None, Path]], builder: DatasetBuilder) -> di
     return files
 
 
-def _image_folders(file: Path, root: Path) -> list[Path]:
-    """Where a file's images may be. Never in another split's folder: names can repeat there."""
-    own = split_of(file.stem, *Path(os.path.relpath(file.parent, root)).parts[::-1])
-    shared = {"train", "val", "trainval"} if own == "trainval" else {own, "trainval"}
-
-    def inside(folder: Path) -> list[Path]:
-        named = ((split_of(each.name), each) for each in subfolders(folder))
-        return [
-            each
-            for split, each in named
-            if each.name.lower() in (*IMAGE_FOLDERS, "data", "default")
-            or (split and (not own or split in shared))
-        ]
-
-    folders = [*(f for top in inside(root) for f in (*inside(top), top)), root]
-    return sorted(folders, key=lambda f: split_of(*f.relative_to(root).parts[::-1]) != own)
-
-
 def _samples(
-    file: Path, content: Any, ids: list[int], folders: list[Path], builder: DatasetBuilder
+    file: Path, content: Any, categories: dict[int, str], locator: Locator, builder: DatasetBuilder
 ) -> list[Sample]:
-    index, rows = {key: place for place, key in enumerate(ids)}, defaultdict(list)
-    for number, entry in enumerate(content["annotations"], 1):
+    rows = _rows(file, content["annotations"], categories, builder)
+    images = sorted(content["images"], key=lambda image: image["id"])
+    if len({image["id"] for image in images}) < len(images):
+        raise UserError(f"{file}: two images have the same id. Give each its own.")
+    names = (image.get("file_name") or image.get("filename") or image["id"] for image in images)
+    samples, split = [], locator.split(file)
+    paths = locator.locate((file, split, str(name)) for name in names)
+    for image, path in zip(images, paths, strict=True):
+        size = recorded_size(image.get("width"), image.get("height"))
+        samples.append(builder.measured(path, _labels(file, rows.pop(image["id"], []), size)))
+        samples[-1].id = image["id"]
+    builder.report_missing(paths)
+    for number in sorted(row[-1] for part in rows.values() for row in part):
+        builder.report("unknown-image-id", Place(file, annotation=number))
+    return samples
+
+
+def _rows(
+    file: Path, annotations: Any, categories: dict[int, str], builder: DatasetBuilder
+) -> dict[Any, list[Any]]:
+    """(left, top, right, bottom, class, crowd, area, the annotation's number), by image id."""
+    ids = [key for key, name in categories.items() if not is_ignored(name)]
+    index = dict.fromkeys(categories, IGNORED) | {key: place for place, key in enumerate(ids)}
+    rows = defaultdict(list)
+    for number, entry in enumerate(annotations, 1):
         try:
             x, y, w, h = map(float, entry["bbox"])
-            area, label = entry.get("area") or w * h, index.get(int(entry["category_id"]), -1)
-            row = (x, y, x + w, y + h, label, int(entry.get("iscrowd") or 0), float(area), number)
-            rows[entry["image_id"]].append(row)
-        except _FAULTS:
+            box, label = (x, y, x + w, y + h), index.get(int(entry["category_id"]))
+            if isinstance(more := entry.get("attributes"), dict) and more.get("rotation"):  # CVAT's
+                box = rectangle(box, more["rotation"])
+            area = float(entry.get("area") or w * h)
+            # An area is that of a mask: at most its box, and at least a thin line across it.
+            if not (w + h) / 8 <= area <= (w + 2) * (h + 2) and w > 0 < h and area != w * h:
+                builder.report("wrong-area", Place(file, annotation=number), area)
+                area = w * h
+            crowd = int(entry.get("iscrowd") or 0) or int(entry.get("ignore") or 0)
+            rows[entry["image_id"]].append((*box, label, bool(crowd), area, number))
+        except FAULTS:
             raise UserError(
                 f"{file}, annotation {number}: expected image_id, category_id and "
                 "bbox [left, top, width, height]."
             ) from None
-        if label < 0:
+        if label is None:
             raise UserError(
                 f"{file}, annotation {number}: category_id {entry['category_id']!r} is not in "
-                f"its categories, which run from {min(ids)} to {max(ids)}."
+                f"its categories, which run from {min(categories)} to {max(categories)}."
             )
-    images = sorted(content["images"], key=lambda image: image["id"])
-    if len({image["id"] for image in images}) < len(images):
-        raise UserError(f"{file}: two images have the same id. Give each its own.")
-    samples, missing = [], []
-    for image in images:
-        name = str(image.get("file_name") or image["id"]).replace("\\", "/")
-        places = (f / n for n in dict.fromkeys((name, name.rpartition("/")[2])) for f in folders)
-        if (path := next(filter(Path.is_file, places), None)) is None:
-            missing.append(path := folders[0] / name)
-        size = (round(float(image.get("width") or 0)), round(float(image.get("height") or 0)))
-        samples.append(builder.measured(path, _labels(file, rows.pop(image["id"], []), size)))
-        samples[-1].id = image["id"]
-    for path in missing if len(missing) < len(images) else []:
-        builder.report("missing-image", path)
-    for number in sorted(row[-1] for part in rows.values() for row in part):
-        builder.report("unknown-image-id", Place(file, annotation=number))
-    return samples
+    return rows
 
 
 def _labels(file: Path, rows: list[Any], size: tuple[int, int]) -> Labels:

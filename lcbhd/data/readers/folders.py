@@ -2,17 +2,28 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 
 from lcbhd.data.images import SUFFIXES, find_files
 from lcbhd.files import read_text
 from lcbhd.runtime.errors import UserError
 
-SPLITS = {"train": "train", "val": "val", "valid": "val", "validation": "val"}
-SPLITS |= {"test": "test", "testing": "test", "training": "train", "trainval": "trainval"}
+_NAMES = {
+    "train": "train training",
+    "val": "val vali valid validate validating validation",
+    "test": "test tests testing holdout heldout",
+    "trainval": "trainval",
+}
+SPLITS = {name: split for split, names in _NAMES.items() for name in names.split()}
+_WEAK = dict.fromkeys(["dev", "development", "eval", "evaluation"], "val")  # test-dev is a test set
+_JOINED = re.compile(r"(?<=train)[-_](?=val)|(?<=h[eo]ld)[-_ ](?=out)")
+_WORD = re.compile(r"([a-z]+?)(?:set|data|dataset|images|imgs|split)?(?![a-z])")
 IMAGE_FOLDERS = ("images", "jpegimages", "img", "imgs")
+LABEL_FOLDERS = ("annotations", "labels", "labeltxt", "ann", "json", "jsons")
+MASKS = re.compile("segmentation|mask", re.IGNORECASE)
 CLASS_LISTS = ("classes.txt", "predefined_classes.txt", "_darknet.labels", ".names")
 
 
@@ -24,7 +35,8 @@ def entries(folder: Path) -> Iterator[os.DirEntry[str]]:
 
 
 def files_in(folder: Path, suffixes: str | tuple[str, ...]) -> Iterator[Path]:
-    return (folder / e.name for e in entries(folder) if e.name.lower().endswith(suffixes))
+    named = (entry for entry in entries(folder) if entry.name.lower().endswith(suffixes))
+    return (folder / entry.name for entry in named if not entry.is_dir())
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -41,10 +53,16 @@ def child(folder: Path, *names: str) -> Path:
 def split_of(*names: str) -> str | None:
     """The split in the first name that has one: val2017, VisDrone2019-DET-test-dev, ..."""
     for name in names:
-        words = re.findall("[a-z]+", re.sub("train[-_]val", "trainval", name.lower()))
-        if splits := [SPLITS[word] for word in words if word in SPLITS]:
-            return splits[-1]
+        words = _WORD.findall(_JOINED.sub("", name.lower()))
+        for table in (SPLITS, _WEAK):
+            if splits := [table[word] for word in words if word in table]:
+                return splits[-1]
     return None
+
+
+def named_split(name: str) -> str | None:
+    """The split that a list or a YAML key is called after, with nothing else in its name."""
+    return (SPLITS | _WEAK).get(_JOINED.sub("", name.lower()))
 
 
 def split_below(root: Path, file: Path) -> str | None:
@@ -64,6 +82,32 @@ def split_folders(root: Path) -> list[tuple[str, Path]]:
     return [(split, f / f.name if (f / f.name).is_dir() else f) for split, f in found if split]
 
 
+def places(root: Path, test: Callable[[Path], bool]) -> list[tuple[str, Path]]:
+    """Those of a folder and its split folders that pass the test, each with its split."""
+    return [(split, f) for split, f in [("train", root), *split_folders(root)] if test(f)]
+
+
+def label_files(path: Path, suffixes: str | tuple[str, ...], sampled: bool = False) -> list[Path]:
+    """The file itself, or those in a folder, its split folders and their folders of labels.
+
+    sampled: only a few of each folder, which are enough to tell their format.
+    """
+    if path.is_file():
+        return [path] if path.name.lower().endswith(suffixes) else []
+    tops = [path, *(folder for _, folder in split_folders(path))]
+    inner = [f for top in tops for f in subfolders(top) if f.name.lower() in LABEL_FOLDERS]
+    folders = [*tops, *inner, *(f for folder in inner for _, f in split_folders(folder))]
+    return sorted(
+        {f for at in folders for f in islice(files_in(at, suffixes), sampled * 20 or None)}
+    )
+
+
+def opening(file: Path) -> str:
+    """The start of a file, in any encoding, to tell its format by. Its reader names a wrong one."""
+    with file.open("rb") as stream:
+        return stream.read(4096).decode("ascii", "ignore").replace("\0", "")
+
+
 def words(file: Path) -> list[str]:
     """A list of one item a line, without what a spreadsheet puts around it."""
     lines = (line.strip().strip(',;"\x1a \t') for line in read_text(file).splitlines())
@@ -73,12 +117,12 @@ def words(file: Path) -> list[str]:
 def listed_stems(folder: Path) -> dict[str, list[str]]:
     """The splits that list each image, from train.txt, val.txt and the like."""
     splits: dict[str, list[str]] = {}
-    for file in sorted(files_in(folder, tuple(f"{name}.txt" for name in SPLITS))):
-        if file.stem.lower() in SPLITS and not any(file.with_suffix(s).exists() for s in SUFFIXES):
+    for file in sorted(file for file in files_in(folder, ".txt") if named_split(file.stem)):
+        if not any(file.with_suffix(suffix).exists() for suffix in SUFFIXES):
             for line in words(file):
                 stem = line.replace("\\", "/").rpartition("/")[2]
                 stem = stem.rpartition(".")[0] if stem.lower().endswith(SUFFIXES) else stem
-                splits.setdefault(stem, []).append(SPLITS[file.stem.lower()])
+                splits.setdefault(stem, []).append(str(named_split(file.stem)))
     return splits
 
 

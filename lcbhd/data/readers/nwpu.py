@@ -5,12 +5,11 @@ from pathlib import Path
 from lcbhd.data.checks import Labels
 from lcbhd.data.dataset import Dataset, DatasetBuilder
 from lcbhd.data.images import find_files
-from lcbhd.data.readers.folders import child
+from lcbhd.data.readers.folders import child, places
 from lcbhd.data.readers.labels import class_indices, number_table
 from lcbhd.files import read_text
 from lcbhd.runtime.errors import UserError
 
-LAYOUT = "NWPU VHR-10 ('positive image set' and 'ground truth' folders)"
 CLASSES = [
     "airplane",
     "ship",
@@ -27,20 +26,25 @@ IDS = range(1, 11)
 
 
 def recognises(path: Path) -> bool:
-    return child(path, "positive image set").is_dir()
+    return bool(places(path, _has_images))
 
 
-def read(folder: Path) -> Dataset:
+def _has_images(folder: Path) -> bool:
+    return child(folder, "positive image set").is_dir()
+
+
+def read(path: Path) -> Dataset:
     """The labelled images. 'negative image set' is no part of the benchmark, and is not read."""
-    files = {file.stem: file for file in find_files(child(folder, "ground truth"), (".txt",))}
     builder, parts = DatasetBuilder(), []
-    for image in find_files(child(folder, "positive image set")):
-        if (file := files.pop(image.stem, None)) is None:
-            raise UserError(f"{image} has no label file 'ground truth/{image.stem}.txt'.")
-        table, where = number_table(file, read_text(file), "(x1,y1),(x2,y2),class", 5)
-        labels = Labels(table[:, :4], class_indices(table[:, 4], IDS, where), where)
-        parts.append(("train", builder.measured(image, labels)))
-    for file in files.values():
-        builder.report("no-image", file)
+    for split, folder in places(path, _has_images):
+        files = {file.stem: file for file in find_files(child(folder, "ground truth"), (".txt",))}
+        for image in find_files(child(folder, "positive image set")):
+            if (file := files.pop(image.stem, None)) is None:
+                raise UserError(f"{image} has no label file 'ground truth/{image.stem}.txt'.")
+            table, where = number_table(file, read_text(file), "(x1,y1),(x2,y2),class", 5)
+            labels = Labels(table[:, :4], class_indices(table[:, 4], IDS, where), where)
+            parts.append((split, builder.measured(image, labels)))
+        for file in files.values():
+            builder.report("no-image", file)
     classes = dict(zip(IDS, CLASSES, strict=True))
-    return builder.dataset(folder, "nwpu", classes, parts, "NWPU VHR-10", overhead=True)
+    return builder.dataset(path, "nwpu", classes, parts, "NWPU VHR-10", overhead=True)

@@ -9,12 +9,12 @@ from pathlib import Path
 from lcbhd.data.checks import LabelChecker
 from lcbhd.data.images import SUFFIXES, walk
 from lcbhd.data.problems import Problem
-from lcbhd.data.readers.folders import split_below
+from lcbhd.data.readers.folders import opening, split_below
 from lcbhd.data.sample import Sample
 from lcbhd.runtime.errors import UserError
 
 FORMATS = {".txt": "YOLO", ".xml": "Pascal VOC"}
-_BOXES = re.compile(rb'<object\b|<box\b|\A\W*\d(?:[\d.eE+-]*[ \t,;"]+[\d.-]){4}')
+_BOXES = re.compile(r'<object\b|<box\b|\A\W*\d(?:[\d.eE+-]*[ \t,;"]+[\d.-]){4}')
 
 
 def mostly_xml(root: Path) -> bool:
@@ -56,7 +56,7 @@ def account(
     bare = _image_stems(sample.name for _, sample in parts if sample not in files)
     strays: dict[tuple[str, str | None], Problem] = {}  # the reports on files with boxes
     for top, file in sorted(orphans):
-        boxes = (file.stem in bare or file.stem not in stems) and _has_boxes(file)
+        boxes = (file.stem in bare or file.stem not in stems) and bool(_BOXES.search(opening(file)))
         if not boxes and file.stem not in stems:  # a list or a readme
             continue
         if file.suffix.lower() != suffix:
@@ -86,8 +86,3 @@ def account(
 
 def _image_stems(names: Iterable[str]) -> set[str]:
     return {name.rpartition(".")[0] for name in names if name.lower().endswith(SUFFIXES)}
-
-
-def _has_boxes(file: Path) -> bool:
-    with file.open("rb") as stream:
-        return bool(_BOXES.search(stream.read(4096)))

@@ -5,31 +5,35 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from lcbhd.data.dataset import Dataset
+from lcbhd.data.dataset import Dataset, DatasetBuilder
 from lcbhd.data.images import find_files, image_size, read_image
-from lcbhd.data.readers.folders import child, words
+from lcbhd.data.readers.folders import child, places, words
 from lcbhd.data.sample import Sample
-from lcbhd.data.splits import fixed_splits
 from lcbhd.runtime.errors import UserError
 
-LAYOUT = "SIRST ('images' beside 'masks')"
 _LISTS = {"train": "train.txt", "tune": "val.txt", "test": "test.txt"}
 
 
 def recognises(path: Path) -> bool:
-    return child(path, "images").is_dir() and any(child(path, "masks").glob("*_pixels0.png"))
+    return bool(places(path, _has_masks))
 
 
-def read(folder: Path) -> Dataset:
+def _has_masks(folder: Path) -> bool:
+    return child(folder, "images").is_dir() and any(child(folder, "masks").glob("*_pixels0.png"))
+
+
+def read(path: Path) -> Dataset:
     """A box for each blob of a mask. The XML files give one box an image, so they are not read."""
-    masks, lists = child(folder, "masks"), child(folder, "idx_427")
-    samples = {file.stem: _sample(file, masks) for file in find_files(child(folder, "images"))}
-    splits = fixed_splits(list(samples.values()))
-    if lists.is_dir():
-        splits = {split: _listed(child(lists, name), samples) for split, name in _LISTS.items()}
-    return Dataset(
-        "SIRST", "sirst", ["target"], [1], list(samples.values()), splits, lists.is_dir()
-    )
+    parts = [
+        (split, _sample(file, child(folder, "masks")))
+        for split, folder in places(path, _has_masks)
+        for file in find_files(child(folder, "images"))
+    ]
+    if not (lists := child(path, "idx_427")).is_dir():
+        return DatasetBuilder().dataset(path, "sirst", {1: "target"}, parts, "SIRST")
+    samples = {Path(sample.name).stem: sample for _, sample in parts}
+    splits = {split: _listed(child(lists, name), samples) for split, name in _LISTS.items()}
+    return Dataset("SIRST", "sirst", ["target"], [1], list(samples.values()), splits, True)
 
 
 def _sample(image: Path, masks: Path) -> Sample:

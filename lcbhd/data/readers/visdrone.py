@@ -8,18 +8,27 @@ import numpy as np
 
 from lcbhd.data.checks import IGNORED, OTHER, Labels
 from lcbhd.data.dataset import Dataset, DatasetBuilder
-from lcbhd.data.readers.folders import by_stem, child, files_in, images_of, split_folders, words
+from lcbhd.data.readers.folders import (
+    by_stem,
+    child,
+    files_in,
+    images_of,
+    opening,
+    places,
+    split_folders,
+    words,
+)
 from lcbhd.data.readers.labels import SEPARATORS, class_indices, number_table
 from lcbhd.data.sample import Sample
 from lcbhd.files import read_text
 from lcbhd.runtime.errors import UserError
 
-LAYOUT = "VisDrone ('images' beside 'annotations', or the VisDrone2019-DET-* folders)"
 CLASSES = ["pedestrian", "people", "bicycle", "car", "van", "truck", "tricycle"]
 CLASSES += ["awning-tricycle", "bus", "motor"]
 _KINDS = np.array([IGNORED, *range(10), OTHER])  # by category
 _FORM = "left,top,width,height,score,category,truncation,occlusion"
-_LINE = re.compile(r"([-+\d.eE]+ ){7}[-+\d.eE]+")
+_LINE = re.compile(r"[-+\d.eE]+( [-+\d.eE]+){7}")
+_FRACTIONS = re.compile(r"\d+( 0\.\d+){4} ")  # a YOLO row with one key point has eight numbers too
 _STEM = re.compile(r"(\d{7})_\d+_d_\d+")
 
 
@@ -43,22 +52,19 @@ def _sequence(stem: str) -> str:
 
 
 def _label_folders(root: Path) -> list[tuple[str, Path]]:
-    if _has_labels(child(root, "annotations")):
-        return [("train", child(root, "annotations"))]
-    if _has_labels(root):
-        return [("train", root)]
-    folders = [(split, child(folder, "annotations")) for split, folder in split_folders(root)]
+    folders = [(split, child(f, "annotations")) for split, f in places(root, Path.is_dir)]
     folders += split_folders(child(root, "annotations"))
-    return [(split, folder) for split, folder in folders if _has_labels(folder)]
+    if found := [(split, folder) for split, folder in folders if _has_labels(folder)]:
+        return found
+    return places(root, _has_labels)
 
 
 def _has_labels(folder: Path) -> bool:
     """Whether most opening lines of a few files hold eight numbers; a fault is named later."""
     lines: list[str] = []
     for file in islice(files_in(folder, ".txt"), 20):
-        text = file.read_bytes()[:4096].decode("ascii", "ignore").replace("\0", "")
-        lines += filter(None, map(_spaced, text.splitlines()[:20]))
-    return 2 * sum(bool(_LINE.fullmatch(line)) for line in lines) > len(lines)
+        lines += filter(None, map(_spaced, opening(file).splitlines()[:20]))
+    return 2 * sum(bool(_LINE.fullmatch(s)) and not _FRACTIONS.match(s) for s in lines) > len(lines)
 
 
 def _samples(folder: Path, root: Path, builder: DatasetBuilder) -> list[Sample]:

@@ -1,11 +1,8 @@
 """Pascal VOC's XML, which DUT Anti-UAV and labelImg use too."""
 
 import re
-from functools import lru_cache
 from pathlib import Path
 from unicodedata import normalize
-from xml.etree import ElementTree
-from xml.parsers import expat
 
 import numpy as np
 
@@ -13,8 +10,10 @@ from lcbhd.data.checks import LARGEST, Labels
 from lcbhd.data.dataset import Dataset, DatasetBuilder
 from lcbhd.data.images import find_files
 from lcbhd.data.problems import Place
+from lcbhd.data.readers import markup
 from lcbhd.data.readers.folders import (
     IMAGE_FOLDERS,
+    MASKS,
     by_stem,
     child,
     class_names,
@@ -28,12 +27,11 @@ from lcbhd.data.readers.folders import (
     subfolders,
 )
 from lcbhd.data.readers.orphans import account
+from lcbhd.data.readers.shapes import expecting, rectangle
 from lcbhd.data.sample import Sample
 from lcbhd.runtime.errors import UserError
 
-LAYOUT = "Pascal VOC or DUT Anti-UAV (XML files beside the images, or in 'Annotations' or 'xml')"
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
-_MASKS = re.compile("segmentation|mask", re.IGNORECASE)
 
 
 def recognises(path: Path) -> bool:
@@ -87,22 +85,26 @@ def _places(root: Path) -> list[tuple[str, Path, Path]]:
     for split, folder in [("train", root), *split_folders(root), *years]:
         for inner in (child(folder, "annotations", "xml", "xmls", "labels"), folder):
             below = [inner, *subfolders(inner)] if inner != folder else [inner]
-            if any(next(files_in(each, ".xml"), None) for each in below):
+            if any(map(_has_xml, below)):
                 found.append((split, folder, inner))
                 break
         else:  # labelImg saves beside the images
-            if next(files_in(inner := child(folder, "images", "jpegimages"), ".xml"), None):
+            if _has_xml(inner := child(folder, "images", "jpegimages")):
                 found.append((split, folder, inner))
     taken = {folder for _, *pair in found for folder in pair}
     others = [f for f in subfolders(root) if f not in taken and is_flat(f, ".xml")]
     return found + [("train", f, f) for f in others if found or len(others) > 1]
 
 
+def _has_xml(folder: Path) -> bool:
+    return not all(map(markup.is_cvat, files_in(folder, ".xml")))
+
+
 def _search(root: Path, files: dict[str, Path], builder: DatasetBuilder) -> dict[str, Path]:
     """Images by name, in folders of no usual name. Never a mask, or one of another split."""
     named: dict[str, list[Path]] = {}
     for image in find_files(root):
-        if not any(map(_MASKS.match, image.parts[len(root.parts) : -1])):
+        if not any(map(MASKS.match, image.parts[len(root.parts) : -1])):
             named.setdefault(image.stem, []).append(image)
     found = {}
     for stem, file in files.items():
@@ -128,28 +130,25 @@ def _search(root: Path, files: dict[str, Path], builder: DatasetBuilder) -> dict
 
 def _labels(file: Path, index: dict[str, int], closed: bool) -> Labels:
     """Corners are taken as written. A new class is added to `index`, unless it is `closed`."""
-    content = file.read_bytes()
-    try:
-        root = ElementTree.fromstring(content)
-    except (ElementTree.ParseError, LookupError, ValueError) as error:
-        raise UserError(f"{file} is not XML in UTF-8: {error}.") from None
+    root, place = markup.parse(file)
     if root.tag.lower() != "annotation":
-        raise UserError(
-            f"{file} is no Pascal VOC file: it must open with <annotation>. CVAT's own XML is not "
-            "read; from CVAT, export as COCO, Pascal VOC, YOLO or Ultralytics YOLO Detection."
-        )
+        raise UserError(f"{file} is no Pascal VOC file: it must open with <annotation>.")
+    objects = list(root.iter("object"))
 
     def where(row: int) -> Place:
-        return Place(file, _object_lines(content)[row])
+        return place(objects[row])
 
     rows = []
-    for row, entry in enumerate(root.iter("object")):
+    for row, entry in enumerate(objects):
         name, box = normalize("NFC", entry.findtext("name", "").strip()), entry.find("bndbox")
         corners = [np.nan] if box is None else [_number(box.findtext(tag)) for tag in _CORNERS]
         if not name or not sum(map(abs, corners)) < LARGEST:
             raise UserError(f"{where(row)}: expected a name, and numbers in {', '.join(_CORNERS)}.")
         if closed and name not in index:
             raise UserError(f"{where(row)}: {name!r} is not in the list of classes. Add it there.")
+        for attribute in entry.findall("attributes/attribute[name='rotation']"):  # CVAT's
+            with expecting(where(row), "a number of degrees in its rotation"):
+                corners = [*rectangle(corners, attribute.findtext("value"))]
         difficult = entry.findtext("difficult", "").strip().lower() in ("1", "true")
         rows.append((*corners, index.setdefault(name, len(index)), difficult))
     table = np.array(rows, np.float64).reshape(-1, 6)
@@ -158,15 +157,6 @@ def _labels(file: Path, index: dict[str, int], closed: bool) -> Labels:
     width, height = (round(side) if 0 < side < LARGEST else 0 for side in sides)
     kinds = table[:, 4].astype(np.int64)
     return Labels(table[:, :4], kinds, where, table[:, 5] != 0, size=(width, height))
-
-
-@lru_cache(1)
-def _object_lines(content: bytes) -> list[int]:
-    """The line of each <object>, which ElementTree does not keep."""
-    lines, parser = [], expat.ParserCreate()
-    parser.StartElementHandler = lambda tag, _: lines.append((tag, parser.CurrentLineNumber))
-    parser.Parse(content, True)
-    return [line for tag, line in lines if tag == "object"]
 
 
 def _number(text: str | None) -> float:

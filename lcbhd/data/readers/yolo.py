@@ -6,7 +6,6 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import yaml
 
 from lcbhd.data.checks import Labels
@@ -19,22 +18,25 @@ from lcbhd.data.readers.folders import (
     is_class_list,
     is_flat,
     listed_stems,
+    named_split,
+    opening,
+    places,
     split_below,
     split_of,
     subfolders,
     words,
 )
-from lcbhd.data.readers.labels import class_indices, number_table
+from lcbhd.data.readers.locating import Locator
 from lcbhd.data.readers.orphans import account, mostly_xml
+from lcbhd.data.readers.shapes import expecting
+from lcbhd.data.readers.yolo_rows import RowReader
 from lcbhd.data.sample import Sample
 from lcbhd.files import read_text
 from lcbhd.runtime.errors import UserError
 
-LAYOUT = "YOLO (a YAML file, 'images' beside 'labels', or a text file beside each image)"
 MAX_CLASSES = 10_000
 _YAML = (".yaml", ".yml")
-_CORNERS = np.kron([[1, 1], [-0.5, 0.5]], np.eye(2))  # from centre and size
-_DECIMAL_COMMA = re.compile(r'(?<=[ \t;"]\d),(?=\d)')
+_ROW = re.compile(r"\s*\d+( +[01]\.\d+){4}")
 _COCO = """person,bicycle,car,motorcycle,airplane,bus,train,truck,boat,traffic light,fire hydrant
 stop sign,parking meter,bench,bird,cat,dog,horse,sheep,cow,elephant,bear,zebra,giraffe,backpack
 umbrella,handbag,tie,suitcase,frisbee,skis,snowboard,sports ball,kite,baseball bat,baseball glove
@@ -47,33 +49,52 @@ clock,vase,scissors,teddy bear,hair drier,toothbrush"""
 def recognises(path: Path) -> bool:
     if path.is_file():
         return path.suffix.lower() in _YAML
-    if any(re.search(rb"(?m)^\W*train\W", file.read_bytes()) for file in files_in(path, _YAML)):
+    if _configs(path):
         return True
     tops = _image_folders(path)
     labels = [child(top.parent, "labels") for top in tops]
     below = (f for top in labels for f in (top, *subfolders(top)))
     apart = any(not is_class_list(file) for folder in below for file in files_in(folder, ".txt"))
     beside = (is_flat(f, ".txt") for top in tops or [path] for f in (top, *subfolders(top)))
-    return (apart or any(beside)) and not mostly_xml(path)
+    return apart or any(beside)
+
+
+def gives_way(path: Path, others: list[str]) -> bool:
+    """Whether a folder that may be YOLO's is better read in one of these other formats."""
+    if "dota" in others:  # whose text files lie as YOLO's do, and Roboflow adds a YAML file
+        files = (
+            f
+            for top in _image_folders(path)
+            for f in find_files(child(top.parent, "labels"), (".txt",))
+        )
+        return not any(_ROW.match(opening(file)) for file in files)
+    return "voc" in others and not _configs(path) and mostly_xml(path)
+
+
+def _configs(folder: Path) -> list[Path]:
+    files = sorted(files_in(folder, _YAML))
+    return [file for file in files if re.search(rb"(?m)^\W*train\W", file.read_bytes())]
 
 
 def read(path: Path) -> Dataset:
-    configs = [path] if path.is_file() else sorted(files_in(path, _YAML))
+    configs = [path] if path.is_file() else _configs(path) or sorted(files_in(path, _YAML))
     if len(configs) > 1:
         raise UserError(f"{path} has several YAML files. Name one: {', '.join(map(str, configs))}.")
     builder = DatasetBuilder()
-    images, names = (
-        _from_yaml(configs[0], builder) if configs else (_from_folders(path, builder), None)
-    )
+    config = _config(configs[0]) if configs else {}
+    images = _from_yaml(configs[0], config, builder) if configs else _from_folders(path, builder)
     files = sorted({file for part in images.values() for file in part}, key=path_order)
     if not files:
         raise UserError(f"{path} holds no images.")
     root = path.parent if path.is_file() else path
-    names = names or class_names(root, _label_folder(files[0].parent)[1], child(root, "labels"))
+    names = config.get("names") or class_names(
+        root, _label_folder(files[0].parent)[1], child(root, "labels")
+    )
     if not names and root.resolve().name.lower() == "coco128":  # its archive has no class names
         names = re.split("[,\n]", _COCO)
-    ids = range(len(names) if names else MAX_CLASSES)
-    samples, read_from, tops = _read_samples(files, ids, builder)
+    rows = RowReader(range(len(names) if names else MAX_CLASSES), config.get("kpt_shape", 0))
+    samples, read_from, tops = _read_samples(files, rows, builder)
+    rows.finish()
     parts = [(split, samples[file]) for split, part in images.items() for file in part]
     if path.is_dir():  # around a YAML file that is named alone, anything may lie
         tops = [path, *(top for top in tops if not top.is_relative_to(path))]
@@ -89,8 +110,8 @@ def read(path: Path) -> Dataset:
 
 
 def _image_folders(root: Path) -> list[Path]:
-    if (images := child(root, "images")).is_dir():
-        return [images]
+    if child(root, "images").is_dir():
+        return [child(f, "images") for _, f in places(root, lambda f: child(f, "images").is_dir())]
     found = [f for folder in subfolders(root) if (f := child(folder, "images")).is_dir()]
     names = [f.parent.name.lower() for f in found]  # a lone one is a wrapper, whatever its name
     return found if "train" in names or (len(names) > 1 and split_of(*names)) else []
@@ -122,14 +143,12 @@ def _from_folders(root: Path, builder: DatasetBuilder) -> dict[str, list[Path]]:
     return images
 
 
-def _from_yaml(
-    file: Path, builder: DatasetBuilder
-) -> tuple[dict[str, list[Path]], list[str] | None]:
-    """A `download:` entry, which Ultralytics would run, is ignored."""
+def _config(file: Path) -> dict[str, Any]:
+    """With `names` as a list, and `kpt_shape` as a count. A `download:` entry is never run."""
     try:
         # BaseLoader keeps text as text: a class called "no" or "007" stays so.
         config = yaml.load(read_text(file), yaml.BaseLoader)
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, RecursionError) as error:
         raise UserError(f"{file} is not valid YAML: {error}") from None
     if not isinstance(config, dict) or not config.get("train"):
         raise UserError(f"{file} needs a 'train:' entry that names a folder of images.")
@@ -138,31 +157,74 @@ def _from_yaml(
         names = [names.get(str(index)) for index in range(len(names))]
     if names and not (isinstance(names, list) and all(isinstance(n, str) for n in names)):
         raise UserError(f"{file}: 'names' must be a list, or map 0, 1, 2, ... to names.")
+    with expecting(file, "'kpt_shape: [POINTS, 2 or 3]'"):
+        points, numbers = map(int, config.get("kpt_shape") or (0, 0))
+    return config | {"names": names, "kpt_shape": points * numbers}
 
-    def images(entry: Any) -> list[Path]:
-        if isinstance(entry, list):
-            return [image for item in entry for image in images(item)]
-        root, relative = str(config.get("path", "")), str(entry).replace("\\", "/")
-        # Exports are moved about with their YAML inside; Roboflow's start with a stray "../".
-        places = [file.parent / root / relative, file.parent / relative.removeprefix("../")]
-        if (place := next((p for p in places if p.exists()), None)) is None:
-            raise UserError(f"{file} names {entry}, but {places[0]} does not exist.")
-        if place.is_dir():
-            return find_files(Path(os.path.normpath(place)))
-        lines = (line.replace("\\", "/") for line in words(place))
-        stray = "" if (place.parent / "data").is_dir() else "data/"  # CVAT's lines start so
-        return [Path(os.path.normpath(place.parent / line.removeprefix(stray))) for line in lines]
 
-    listed = {}
-    for key in ("train", "val", "test"):
-        try:
-            if str(config.get(key, "")).lower() not in ("", "null", "~"):
-                listed[key] = images(config[key])
-        except UserError:
-            if key != "test" or "val" not in listed:
-                raise
-            builder.report("no-test-set", file)  # as in many exports
-    return listed, names
+def _from_yaml(
+    file: Path, config: dict[str, Any], builder: DatasetBuilder
+) -> dict[str, list[Path]]:
+    moved: dict[Path, str] = {}
+    listed: dict[str, list[Path]] = {}
+    lines: list[tuple[Path, str | None, str]] = []
+    for split in ("train", "val", "test"):
+        values = [value for key, value in config.items() if named_split(key) == split]
+        entries = [str(e) for value in values for e in (value if type(value) is list else [value])]
+        for entry in (entry for entry in entries if entry.lower() not in ("", "null", "~")):
+            place = _place(file, str(config.get("path", "")), entry, moved, builder)
+            if place is None and split == "test" and "val" in listed:
+                builder.report("no-test-set", file)  # as in many exports
+            elif place is None:
+                raise UserError(
+                    f"{file} names {entry}, but {entry} does not exist here. Edit its '{split}:' "
+                    "line to give the images' folder, starting from the YAML file's own."
+                )
+            else:
+                listed.setdefault(split, []).extend(find_files(place))
+                lines += [
+                    (place, split, line) for line in (words(place) if place.is_file() else [])
+                ]
+    # A list's lines start from its folder. Those of CVAT or of another machine do not.
+    paths = [Path(os.path.normpath(at.parent / line.replace("\\", "/"))) for at, _, line in lines]
+    if not all(map(os.path.isfile, paths)):
+        there = zip(lines, paths, map(os.path.isfile, paths), strict=True)
+        known = [(at, None, str(p.absolute()) if ok else line) for (at, _, line), p, ok in there]
+        paths = Locator(file.parent, builder).locate(known)
+        if not file.is_absolute():  # as the folders' images are named
+            paths = [Path(os.path.relpath(path)) if path.is_file() else path for path in paths]
+    for (_, own, _), path in zip(lines, paths, strict=True):
+        listed[str(own)].append(path)
+    return listed
+
+
+def _place(
+    file: Path, root: str, entry: str, moved: dict[Path, str], builder: DatasetBuilder
+) -> Path | None:
+    """The folder or list that an entry means. Exports are moved about with their YAML inside."""
+    written = Path(entry.replace("\\", "/"))
+    literal = Path(os.path.normpath(file.parent / root.replace("\\", "/") / written))
+    parts = written.parts[bool(written.anchor) :]
+    # Its longest end that lies beside the file. Roboflow's entries start with a stray "../".
+    ends = [(file.parent.joinpath(*parts[at:]), parts[:at]) for at in range(len(parts))]
+    near, lost = next(
+        ((p, up) for p, up in ends if up.count("..") == parts.count("..") and p.exists()),
+        (None, ()),
+    )
+    if near is None or split_of(*lost[-1:]):  # val/images is not images
+        return literal if literal.exists() else None
+    near, renamed = Path(os.path.normpath(near)), set(lost) - {".."}
+    if not literal.exists():
+        if renamed and moved.setdefault(near, entry) != entry:
+            return None
+        if renamed:
+            builder.report("moved-path", file, entry, near)
+        return near
+    if not literal.samefile(near):
+        first, second = (near, literal) if lost == ("..",) and not root else (literal, near)
+        builder.report("two-places", file, entry, first, second)
+        return first
+    return literal
 
 
 def _label_folder(folder: Path) -> tuple[Path, Path]:
@@ -174,7 +236,7 @@ def _label_folder(folder: Path) -> tuple[Path, Path]:
 
 
 def _read_samples(
-    images: list[Path], ids: range, builder: DatasetBuilder
+    images: list[Path], rows: RowReader, builder: DatasetBuilder
 ) -> tuple[dict[Path, Sample], dict[Sample, Path], list[Path]]:
     """Each image's sample, each sample's label file, and the folders that hold the labels."""
     folders: dict[tuple[str, ...], dict[str, Path]] = {}
@@ -185,23 +247,8 @@ def _read_samples(
             folders[above] = {f.stem: f for f in files_in(folder, ".txt") if not is_class_list(f)}
             tops.add(top)
         size, file = image_size(image), folders[above].get(image.stem)
-        labels = _labels(file, size, ids) if file else Labels()  # no file: no objects
+        labels = rows.labels(file, size) if file else Labels()  # no file: no objects
         samples[image] = sample = builder.sample(image, size, labels)
         if file:
             read_from[sample] = file
     return samples, read_from, sorted(tops)
-
-
-def _labels(file: Path, size: tuple[int, int], ids: range) -> Labels:
-    text = read_text(file)
-    text = text if "." in text else _DECIMAL_COMMA.sub(".", text)  # fractions have no thousands
-    table, where = number_table(file, text, "'class x y width height'", 5)
-    edges = np.array([*size, *size], np.float64)
-    boxes = (table[:, 1:] * edges) @ _CORNERS
-    if np.count_nonzero(boxes < 0) or np.count_nonzero(boxes > edges):
-        if (pixels := table[:, 1:] > 1.5).any():  # rounding overshoots 1 a little; pixels, by far
-            place = where(int(pixels.any(1).argmax()))
-            raise UserError(f"{place}: coordinates must be fractions of the image, not pixels.")
-        inside = boxes.clip(0, edges)
-        boxes = np.where(abs(boxes - inside) < 0.01, inside, boxes)  # only rounded past the edge
-    return Labels(boxes, class_indices(table[:, 0], ids, where), where)
