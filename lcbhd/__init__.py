@@ -9,7 +9,7 @@ from typing import Any
 __version__ = "0.3.0"
 
 _SUBMODULES = {"course", "data", "experiments", "losses", "metrics", "mmdet", "models", "nn"}
-_SUBMODULES |= {"ssm", "yolo"}
+_SUBMODULES |= {"evaluation", "ssm", "yolo"}
 _HOMES = {
     "selective_scan": "ssm",
     "bdl_loss": "losses",

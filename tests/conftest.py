@@ -84,3 +84,16 @@ def run(yolo_folder, tmp_path_factory):
     """LCB-Net after a few steps: it has learnt nothing, but every file is real."""
     out = tmp_path_factory.mktemp("run")
     return lcbhd.train("lcb-net-n", yolo_folder, out, recipe="laptop", device="cpu", **TINY)
+
+
+@pytest.fixture
+def own_registry():
+    """Registrations end with the test. Calling this forgets them, as a new process would."""
+    from lcbhd.models import extensions
+
+    def forget():
+        for registry in (*extensions._registered.values(), extensions._plugins):
+            registry.clear()
+
+    yield forget
+    forget()

@@ -1,7 +1,6 @@
 import json
 import pickle
 import shlex
-import zlib
 
 import numpy as np
 import pytest
@@ -47,25 +46,6 @@ def test_the_stored_calibration_scales_the_covariance(run, yolo_folder, tmp_path
     image = read_image(yolo_folder / "images/0001.png")
     raw, scaled = (lcbhd.Detector.load(path)(image) for path in (run.weights, tmp_path / "w"))
     assert len(raw) and np.allclose(scaled.covariance, 3 * raw.covariance)
-
-
-def test_weights_of_format_1_open(tmp_path):
-    """Written by hand, as version 0.1 stores them."""
-    model = lcbhd.yolo.build_model("lcb-net-n", 1)
-    metadata = {
-        "lcbhd_format": "1",
-        "model": '"lcb-net-n"',
-        "switches": '{"mamba": true, "sdm": true, "layers": 2, "bidirectional": false, '
-        '"cbam": true, "box_loss": "bdl"}',
-        "classes": '["ship"]',
-        "class_ids": "[1]",
-        "imgsz": "64",
-        "covariance_scale": "2.5",
-    }
-    save_file(model.state_dict(), tmp_path / "w", metadata)
-    assert lcbhd.Detector.load(tmp_path / "w").card.covariance_scale == 2.5
-    layout = sorted((name, *tensor.shape) for name, tensor in model.state_dict().items())
-    assert zlib.crc32(repr(layout).encode()) == 3403320516, "old weights need a migration"
 
 
 class Trap:

@@ -107,11 +107,10 @@ def _checksum(dataset: Any) -> str:
 def _inputs(settings: Settings) -> str:
     """Checksums of the code and of the starting weights that these settings name."""
     from lcbhd.models.weights import locate
+    from lcbhd.training.planning import PRETRAINED
 
-    file = locate(settings.get("init", "none"))
-    start = (
-        hashlib.sha256(file.read_bytes()).hexdigest()
-        if "init" in settings and file.is_file()
-        else ""
-    )
-    return code_checksums(settings) + start
+    if "init" not in settings or settings["init"] in PRETRAINED:
+        return code_checksums(settings)
+    if not (file := locate(settings["init"])).is_file():
+        raise UserError(f"The starting weights {file} do not exist.")
+    return code_checksums(settings) + hashlib.sha256(file.read_bytes()).hexdigest()
