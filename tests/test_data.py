@@ -249,7 +249,7 @@ def test_float_images_with_gaps_or_no_contrast(tmp_path, values, grey):
 @pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp"])
 @pytest.mark.parametrize("tag", range(1, 9))
 def test_every_rotation_tag(tmp_path, monkeypatch, suffix, tag):
-    monkeypatch.setattr(images, "_STRIP", 100)
+    monkeypatch.setattr(images, "STRIP", 100)
     pixels = np.zeros((16, 48, 3), np.uint8)
     pixels[:8, 8:24] = 255
     stored, file = Image.fromarray(pixels), tmp_path / f"é 图.{suffix}"

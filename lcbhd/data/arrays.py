@@ -10,7 +10,6 @@ import numpy as np
 from PIL import Image
 
 from lcbhd.data.checks import IGNORED, LARGEST, LabelChecker, Labels
-from lcbhd.data.images import image_size
 from lcbhd.data.pixels import to_rgb
 from lcbhd.data.problems import Place
 from lcbhd.data.sample import Sample
@@ -73,7 +72,9 @@ def _sample(item: Any, index: int, classes: list[str], checker: LabelChecker) ->
         raise UserError("its boxes must be in pixels, not fractions. Multiply them by its size.")
     if isinstance(image, str | os.PathLike):
         path = Path(image).expanduser().absolute()
-        size = (item.width, item.height) if given and not path.is_file() else image_size(path)
+        size = (
+            (item.width, item.height) if given and not path.is_file() else checker.header(path)[0]
+        )
         sample = checker.sample(path, size, labels)
     else:
         pixels = _pixels(image)

@@ -46,11 +46,18 @@ class LabelChecker:
         for image in missing if len(missing) < len(images) else []:
             self.report("missing-image", image)
 
+    def header(self, image: Path) -> tuple[tuple[int, int], int]:
+        """An image's upright size and rotation tag. Bands that go unused are reported once."""
+        size, tag, unused = header(image)
+        if unused and not any(suspect.kind == "unused-bands" for suspect in self.suspects):
+            self.report("unused-bands", image, unused)
+        return size, tag
+
     def measured(self, image: Path, labels: Labels) -> Sample:
         """A sample whose size is its image's, or else the recorded one."""
         if not image.is_file():
             return self.sample(image, labels.size, labels)
-        size, tag = header(image)
+        size, tag = self.header(image)
         if all(labels.size) and labels.size != size:
             if turned := tag > 4 and labels.size == size[::-1]:  # its tool heeds no rotation tag
                 labels.boxes = turn_boxes(labels.boxes, size, tag)

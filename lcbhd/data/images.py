@@ -4,13 +4,16 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
 
 import cv2
 import numpy as np
 from PIL import ExifTags, Image
 
+from lcbhd.data import tiff
+from lcbhd.data.pixels import STRIP, to_rgb
 from lcbhd.runtime.errors import UserError
 
 SUFFIXES: tuple[str, ...] = (".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm")
@@ -20,7 +23,7 @@ MAX_PIXELS = 500_000_000
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is below a satellite's images
 # Small blocks fit the gaps that slicing leaves in the heap: 200 MB less at 100 megapixels.
 Image.core.set_block_size(2**18)
-_STRIP = 2**20  # pixels converted at a time
+_TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # By rotation tag, the steps along the upright x and y in which the file holds its pixels.
 # From 5 on, its rows are the upright columns.
 _STEPS = dict(enumerate([(1, 1), (-1, 1), (-1, -1), (1, -1)] * 2, 1))
@@ -51,18 +54,25 @@ def path_order(path: Path) -> list[str]:
     return os.path.normcase(path).split(os.sep)  # noqa: PTH206
 
 
+class Header(NamedTuple):
+    size: tuple[int, int]  # the upright width and height
+    tag: int  # the rotation tag
+    unused_bands: int
+
+
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple[Image.Image, int]]:
-    """The image, not yet decoded, and the rotation tag that remains to be applied."""
+def _opened(path: Path) -> Iterator[tuple[Image.Image | tiff.Tiff, Header]]:
+    """The image, not yet decoded. Whatever goes wrong while it is open becomes a message."""
     try:
-        with path.open("rb") as file:
-            with warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning):
-                # Ultralytics replaces `open` with one that runs pip for a file that Pillow rejects.
-                patches = sys.modules.get("ultralytics.utils.patches")
-                image = getattr(patches, "_image_open", Image.open)(file)
-            # PNG's own getexif decodes the pixels. Pillow turns a TIFF itself.
-            tag = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
-            yield image, tag if tag in _STEPS and image.format != "TIFF" else 1
+        with path.open("rb") as file, ExitStack() as stack:
+            deep = stack.enter_context(tiff.opened(file)) if file.peek()[:4] in _TIFF else None
+            image: Image.Image | tiff.Tiff
+            image, tag = (deep, deep.tag) if deep and not deep.for_pillow else _by_pillow(file)
+            (width, height), tag = image.size, tag if tag in _STEPS else 1
+            if width * height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            size = (height, width) if tag > 4 else (width, height)
+            yield image, Header(size, tag, deep.unused if deep else 0)
     except FileNotFoundError:
         raise UserError(f"The image {path} is missing. Put it there.") from None
     except Image.UnidentifiedImageError:
@@ -72,18 +82,30 @@ def _opened(path: Path) -> Iterator[tuple[Image.Image, int]]:
         ) from None
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise UserError(f"{path} has over {MAX_PIXELS // 10**6} megapixels. Cut it up.") from None
-    except (OSError, SyntaxError, ValueError) as error:
+    except UserError:
+        raise
+    except Exception as error:  # three decoders, each with many errors of its own
         raise UserError(f"Cannot read the image {path}: {error}") from None
 
 
-def header(path: Path) -> tuple[tuple[int, int], int]:
-    """The upright (width, height), and the rotation tag. Decodes nothing."""
-    with _opened(path) as (image, tag):
-        return (image.height, image.width) if tag > 4 else image.size, tag
+def _by_pillow(file: BinaryIO) -> tuple[Image.Image, int]:
+    with warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning):
+        # Ultralytics replaces `open` with one that runs pip for a file that Pillow rejects.
+        patches = sys.modules.get("ultralytics.utils.patches")
+        image = getattr(patches, "_image_open", Image.open)(file)
+    # PNG's own getexif decodes the pixels. Pillow turns a TIFF itself.
+    tag = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+    return image, 1 if image.format == "TIFF" else tag
+
+
+def header(path: Path) -> Header:
+    """Decodes nothing."""
+    with _opened(path) as (_, found):
+        return found
 
 
 def image_size(path: Path) -> tuple[int, int]:
-    return header(path)[0]
+    return header(path).size
 
 
 def turn_boxes(boxes: np.ndarray, size: tuple[int, int], tag: int) -> np.ndarray:
@@ -93,29 +115,32 @@ def turn_boxes(boxes: np.ndarray, size: tuple[int, int], tag: int) -> np.ndarray
 
 
 def read_image(path: Path) -> np.ndarray:
-    """(height, width, 3) RGB bytes. Converting by strips holds two copies at most, not four."""
-    with _opened(path) as (image, tag):
-        image.load()
-        (width, height), (step_x, step_y) = image.size, _STEPS[tag]
-        upright = np.empty((width, height, 3) if tag > 4 else (height, width, 3), np.uint8)
+    """(height, width, 3) RGB bytes. Deeper pixels are stretched by `to_rgb`."""
+    with _opened(path) as (image, ((width, height), tag, _)):
+        deep = image.rgb(path) if isinstance(image, tiff.Tiff) else _deep(image, path)
+        if deep is not None and tag == 1:
+            return deep
+        upright, (step_x, step_y) = np.empty((height, width, 3), np.uint8), _STEPS[tag]
         stored = upright[::step_y, ::step_x].swapaxes(0, int(tag > 4))
-        rows = max(_STRIP // width, 1)
-        strips = [(0, top, width, min(top + rows, height)) for top in range(0, height, rows)]
-
-        def deep(strip: tuple[int, int, int, int]) -> np.ndarray:  # NaN marks missing pixels
-            return np.ma.masked_invalid(np.asarray(image.crop(strip), np.float32))
-
-        # Pillow would clip deep grey images to white. Sensors seldom fill their range.
-        if is_deep := image.mode.startswith(("I", "F")):
-            ends = [(v.min(), v.max()) for v in map(deep, strips) if np.ma.count(v)] or [(0, 0)]
-            low, span = np.min(ends), np.ptp(ends) or 1
-        for strip in strips:
-            if is_deep:
-                pixels = np.ma.filled(255 * (deep(strip) - low) / span, 0).round()[..., None]
-            else:
-                pixels = np.asarray(image.crop(strip).convert("RGB"))
-            stored[strip[1] : strip[3]] = pixels
+        if deep is not None:
+            stored[:] = deep
+        elif isinstance(image, Image.Image):  # by strips, which holds two copies at most, not four
+            for top in range(0, image.height, rows := max(STRIP // image.width, 1)):
+                strip = image.crop((0, top, image.width, min(top + rows, image.height)))
+                stored[top : top + rows] = np.asarray(strip.convert("RGB"))
         return upright
+
+
+def _deep(image: Any, path: Path) -> np.ndarray | None:
+    """The RGB bytes of a PNG or PPM of over 8 bits, whose colour Pillow would cut short."""
+    form = image.tile[0].args if image.format in ("PNG", "PPM") else ""
+    wide = image.format == "PPM" and isinstance(form[-1], int) and form[-1] > 255
+    if not (wide or ";16" in str(form) or image.mode.startswith(("I", "F"))):
+        return None
+    array = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+    if array is None:
+        raise OSError("it is damaged or truncated")
+    return to_rgb(array[..., 2::-1] if array.ndim == 3 else array)
 
 
 def resize(image: np.ndarray, long_side: int) -> np.ndarray:

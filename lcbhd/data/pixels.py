@@ -58,23 +58,33 @@ def _limits(bands: np.ndarray, known: np.ndarray) -> tuple[float, float]:
     low, high = _bulk(bands, measured)
     if not (reach := high - low) and (others := bands[measured & (bands != low)]).size:
         reach = float(np.median(abs(others - np.float64(low))))  # objects on a flat ground
-    fences = np.float64(low - 1.001 * reach), np.float64(high + 1.001 * reach)
-    outliers = measured & (bands < fences[0]), measured & (bands > fences[1])
-    inliers = bands[measured & ~outliers[0] & ~outliers[1]]
-    ends = float(inliers.min()), float(inliers.max())
-    margin = (ends[1] - ends[0]) / 7
+    below = measured & (bands < np.float64(low - 1.001 * reach))
+    above = measured & (bands > np.float64(high + 1.001 * reach))
+    inliers = bands[measured & ~below & ~above]
+    low, high = float(inliers.min()), float(inliers.max())
+    some, step = inliers[:_SAMPLED].astype(np.float64), bands.shape[2]
+    noise = float(np.median(abs(some - np.roll(some, step))))  # from one pixel to the next
 
-    def limit(beyond: np.ndarray, end: float, fence: float, sign: int) -> float:
-        pairs = beyond[1:] & beyond[:-1]
-        if (pairs[:, 1:] & pairs[:, :-1]).any():  # 2 × 2 pixels are an object, and get more room
-            return float(fence)
-        return end + sign * margin * bool(beyond.any())  # a hot pixel, or else a point target
+    def room(outliers: np.ndarray, end: float) -> float:
+        """How far past the end of the others the range goes, for these outliers to stand out."""
+        if not outliers.any():
+            return 0
+        wanted = (high - low) / 7  # for a hot pixel, which may also be a point target
+        if _has_object(outliers):  # which gets more, and most where the others are mere noise
+            wanted = float(np.clip(10 * noise, (high - low) / 2, 2 * (high - low)))
+        return min(wanted, float(abs(bands[outliers] - np.float64(end)).max()))
 
-    return limit(outliers[0], ends[0], fences[0], -1), limit(outliers[1], ends[1], fences[1], 1)
+    return low - room(below, low), high + room(above, high)
+
+
+def _has_object(pixels: np.ndarray) -> bool:
+    """Whether they cover 2 × 2 pixels anywhere, which hot pixels and hot columns do not."""
+    pairs = pixels[1:] & pixels[:-1]
+    return bool((pairs[:, 1:] & pairs[:, :-1]).any())
 
 
 def _measured(bands: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Which pixels hold a measurement. A value in NO_DATA does only if it is near the others."""
+    """Which pixels hold a measurement. A value in NO_DATA does only where it seems to be one."""
     least, most = bands.min(where=known, initial=bands.flat[known.argmax()]), np.nanmax(bands)
     marks, others = [mark for mark in NO_DATA if float(least) <= mark <= float(most)], known.copy()
     for mark in marks:
@@ -84,8 +94,10 @@ def _measured(bands: np.ndarray, known: np.ndarray) -> np.ndarray:
     low, high = _bulk(bands, others)
     for mark in marks:
         marked = known & (bands == mark)
-        ground = mark == 0 and (low == high or marked.sum() > 0.75 * known.sum())
-        if ground or 2 * low - high <= mark <= 2 * high - low:
+        share = np.count_nonzero(marked) / np.count_nonzero(known)
+        ground = mark == 0 and (low == high or share > 0.75)
+        saturated = mark > 0 and share < _TAIL and _has_object(marked)  # a small, hot object
+        if ground or saturated or 2 * low - high <= mark <= 2 * high - low:
             others |= marked
     return others
 

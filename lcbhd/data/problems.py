@@ -36,6 +36,7 @@ KEPT = {
     "two-places": "it names {}, which may be {} or {}; both exist, and the first is read",
     "wrong-area": "its area of {:g} cannot belong to its box, so the box's area is used",
     "several-annotations": "this task has {} annotations, and the last is read",
+    "unused-bands": "its last {} bands or pages are not read, nor are those of images like it",
     "wrong-count": "it counts {} boxes of {}",
     "class-case": "classes {!r} and {!r} differ only in case",
 }

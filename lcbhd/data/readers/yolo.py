@@ -3,14 +3,14 @@
 import os
 import re
 from collections import Counter
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import yaml
 
 from lcbhd.data.checks import Labels
 from lcbhd.data.dataset import Dataset, DatasetBuilder
-from lcbhd.data.images import SUFFIXES, find_files, image_size, path_order
+from lcbhd.data.images import SUFFIXES, find_files, path_order
 from lcbhd.data.readers.folders import (
     child,
     class_names,
@@ -165,14 +165,17 @@ def _config(file: Path) -> dict[str, Any]:
 def _from_yaml(
     file: Path, config: dict[str, Any], builder: DatasetBuilder
 ) -> dict[str, list[Path]]:
-    moved: dict[Path, str] = {}
+    meant: dict[Path, tuple[str, ...]] = {}
     listed: dict[str, list[Path]] = {}
     lines: list[tuple[Path, str | None, str]] = []
     for split in ("train", "val", "test"):
         values = [value for key, value in config.items() if named_split(key) == split]
         entries = [str(e) for value in values for e in (value if type(value) is list else [value])]
         for entry in (entry for entry in entries if entry.lower() not in ("", "null", "~")):
-            place = _place(file, str(config.get("path", "")), entry, moved, builder)
+            place = _place(file, str(config.get("path", "")), entry, builder)
+            parts = PureWindowsPath(entry).parts
+            if place and meant.setdefault(place, parts) != parts:  # day1/images and day2/images
+                place = None
             if place is None and split == "test" and "val" in listed:
                 builder.report("no-test-set", file)  # as in many exports
             elif place is None:
@@ -198,33 +201,27 @@ def _from_yaml(
     return listed
 
 
-def _place(
-    file: Path, root: str, entry: str, moved: dict[Path, str], builder: DatasetBuilder
-) -> Path | None:
+def _place(file: Path, root: str, entry: str, builder: DatasetBuilder) -> Path | None:
     """The folder or list that an entry means. Exports are moved about with their YAML inside."""
-    written = Path(entry.replace("\\", "/"))
-    literal = Path(os.path.normpath(file.parent / root.replace("\\", "/") / written))
-    parts = written.parts[bool(written.anchor) :]
-    # Its longest end that lies beside the file. Roboflow's entries start with a stray "../".
-    ends = [(file.parent.joinpath(*parts[at:]), parts[:at]) for at in range(len(parts))]
-    near, lost = next(
-        ((p, up) for p, up in ends if up.count("..") == parts.count("..") and p.exists()),
-        (None, ()),
+    written = PureWindowsPath(entry)  # which knows both kinds of slash
+    literal = file.parent / root.replace("\\", "/") / entry.replace("\\", "/")
+    literal, parts = Path(os.path.normpath(literal)), written.parts[bool(written.anchor) :]
+    # The ends of a path from elsewhere that lie beside the file: val/images, but not its images.
+    ends = (
+        (Path(os.path.normpath(file.parent.joinpath(*parts[at:]))), parts[:at])
+        for at in range(len(parts) if written.anchor or ".." in parts else 1)
+        if ".." not in parts[at:] and not split_of(*parts[:at][-1:])
     )
-    if near is None or split_of(*lost[-1:]):  # val/images is not images
+    near, lost = next(((end, lost) for end, lost in ends if end.exists()), (None, ()))
+    if near is None or (literal.exists() and literal.samefile(near)):
         return literal if literal.exists() else None
-    near, renamed = Path(os.path.normpath(near)), set(lost) - {".."}
-    if not literal.exists():
-        if renamed and moved.setdefault(near, entry) != entry:
-            return None
-        if renamed:
-            builder.report("moved-path", file, entry, near)
-        return near
-    if not literal.samefile(near):
+    if literal.exists():  # Roboflow's entries start with a stray "../"
         first, second = (near, literal) if lost == ("..",) and not root else (literal, near)
         builder.report("two-places", file, entry, first, second)
         return first
-    return literal
+    if set(lost) - {".."}:
+        builder.report("moved-path", file, entry, near)
+    return near
 
 
 def _label_folder(folder: Path) -> tuple[Path, Path]:
@@ -246,7 +243,7 @@ def _read_samples(
             top, folder = _label_folder(image.parent)
             folders[above] = {f.stem: f for f in files_in(folder, ".txt") if not is_class_list(f)}
             tops.add(top)
-        size, file = image_size(image), folders[above].get(image.stem)
+        (size, _), file = builder.header(image), folders[above].get(image.stem)
         labels = rows.labels(file, size) if file else Labels()  # no file: no objects
         samples[image] = sample = builder.sample(image, size, labels)
         if file:
