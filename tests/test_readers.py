@@ -5,110 +5,31 @@ import shutil
 
 import numpy as np
 import pytest
+from layouts import (
+    HEIGHT,
+    LAYOUTS,
+    NAMES,
+    TRUTH,
+    WIDTH,
+    build,
+    coco,
+    rows_of,
+    save_image,
+    stems,
+    task,
+    text,
+    write,
+    xml,
+)
 from PIL import Image
 
 from lcbhd import UserError, evaluate
 from lcbhd.data import load
 
-WIDTH, HEIGHT = 64, 32
-NAMES = ["ant", "bee", "cat"]
 
-
-def save_image(path, size=(WIDTH, HEIGHT), **options):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    Image.new("RGB", size).save(path, **options)
-
-
-def write(path, text):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(text.encode())
-
-
-def xml(rows, size=(WIDTH, HEIGHT), extra=""):
-    objects = "".join(
-        f"<object><name>{NAMES[c]}</name>{extra}<bndbox><xmin>{x}</xmin><ymin>{y}</ymin>"
-        f"<xmax>{x + w}</xmax><ymax>{y + h}</ymax></bndbox></object>\n"
-        for c, x, y, w, h in rows
-    )
-    sides = "<size><width>{}</width><height>{}</height></size>".format(*size)
-    return f"<annotation>{sides}\n{objects}</annotation>\n"
-
-
-def coco(truth, ids=(0, 5, 90), names=NAMES):
-    size = {"width": WIDTH, "height": HEIGHT}
-    return {
-        "images": [{"id": 7 * int(stem), "file_name": f"{stem}.jpg", **size} for stem in truth],
-        "categories": [{"id": i, "name": name} for i, name in zip(ids, names, strict=True)][::-1],
-        "annotations": [
-            {"image_id": 7 * int(stem), "category_id": ids[c], "bbox": box}
-            for stem, rows in truth.items()
-            for c, *box in rows
-        ],
-    }
-
-
-def text(form, rows):
-    line = {
-        "visdrone": lambda c, x, y, w, h: f"{x},{y},{w},{h},1,{c + 1},0,0",
-        "widerperson": lambda c, x, y, w, h: f"{c + 1} {x} {y} {x + w} {y + h}",
-        "yolo": lambda c, x, y, w, h: (
-            f"{c} {(x + w / 2) / WIDTH} {(y + h / 2) / HEIGHT} {w / WIDTH} {h / HEIGHT}"
-        ),
-    }[form]
-    count = f"{len(rows)}\n" if form == "widerperson" else ""
-    return count + "".join(line(*row) + "\n" for row in rows)
-
-
-@pytest.fixture(scope="module")
+@pytest.fixture
 def truth():
-    """Rows of (class, left, top, width, height) by stem. The first image has no objects."""
-    rng = np.random.default_rng(0)
-    low, high = [0, 0, 0, 2, 2], [3, 40, 16, 20, 16]
-    return {f"{n + 1:06}": rng.integers(low, high, (n, 5)).tolist() for n in range(6)}
-
-
-LAYOUTS = {  # format, and where images and labels go
-    "visdrone": ("visdrone", "images/{}.jpg", "annotations/{}.txt"),
-    "visdrone, flat": ("visdrone", "{}.jpg", "{}.txt"),
-    "widerperson": ("widerperson", "Images/{}.jpg", "Annotations/{}.jpg.txt"),
-    "yolo": ("yolo", "images/{}.jpg", "labels/{}.txt"),
-    "yolo, flat": ("yolo", "{}.jpg", "{}.txt"),
-    "yolo, beside the images": ("yolo", "images/{}.jpg", "images/{}.txt"),
-    "darknet": ("yolo", "obj_train_data/{}.jpg", "obj_train_data/{}.txt"),
-    "voc": ("voc", "VOCdevkit/VOC2007/JPEGImages/{}.jpg", "VOCdevkit/VOC2007/Annotations/{}.xml"),
-    "voc, flat": ("voc", "{}.JPG", "{}.XML"),
-    "voc, beside the images": ("voc", "images/{}.jpg", "images/{}.xml"),
-    "voc, in labels": ("voc", "images/{}.jpg", "labels/{}.xml"),
-    "coco": ("coco", "images/{}.jpg", "annotations/instances.json"),
-    "coco, flat": ("coco", "{}.jpg", "_annotations.coco.json"),
-    "cvat": ("coco", "images/default/{}.jpg", "annotations/instances_default.json"),
-}
-
-
-def build(root, layout, truth):
-    form, images, labels = LAYOUTS[layout]
-    for stem, rows in truth.items():
-        save_image(root / images.format(stem))
-        if form != "coco":
-            write(root / labels.format(stem), xml(rows) if form == "voc" else text(form, rows))
-    if form == "coco":
-        write(root / labels, json.dumps(coco(truth), indent=1))
-    if form == "yolo":
-        write(root / ("classes.txt" if layout == "yolo" else "obj.names"), "\n".join(NAMES))
-    return root
-
-
-def rows_of(dataset):
-    return {
-        s.name[:6]: np.column_stack([s.labels, s.boxes[:, :2], s.boxes[:, 2:] - s.boxes[:, :2]])
-        .round(3)
-        .tolist()
-        for s in dataset.samples
-    }
-
-
-def stems(dataset):
-    return {split: [s.name[:-4] for s in part] for split, part in dataset.splits.items()}
+    return TRUTH
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -137,7 +58,7 @@ def as_cells(separator, quote=""):
     return resave
 
 
-@pytest.mark.parametrize("layout", ["visdrone", "widerperson", "yolo", "voc", "coco"])
+@pytest.mark.parametrize("layout", [name for name in LAYOUTS if "," not in name])
 @pytest.mark.parametrize(
     "resave, tables_only",
     [
@@ -152,17 +73,19 @@ def as_cells(separator, quote=""):
 def test_files_as_windows_and_spreadsheets_save_them(tmp_path, truth, layout, resave, tables_only):
     build(tmp_path, layout, truth)
     for file in tmp_path.rglob("*.*"):
-        if file.suffix == ".txt" or (file.suffix != ".jpg" and not tables_only):
+        if file.suffix in (".txt", ".csv") or (file.suffix != ".jpg" and not tables_only):
             file.write_bytes(resave(file.read_text()))
     dataset = load(tmp_path)
     assert rows_of(dataset) == truth and not dataset.problems and not dataset.suspects
     assert dataset.classes == NAMES or layout in ("visdrone", "widerperson")
 
 
-@pytest.mark.parametrize("layout", ["visdrone", "widerperson", "yolo", "coco"])
+@pytest.mark.parametrize(
+    "layout", ["visdrone", "widerperson", "yolo", "coco", "csv", "dota", "labelme", "label-studio"]
+)
 def test_another_encoding_is_named(tmp_path, truth, layout):
     build(tmp_path, layout, truth)
-    for file in [*tmp_path.rglob("*.txt"), *tmp_path.rglob("*.json")]:
+    for file in [*tmp_path.rglob("*.txt"), *tmp_path.rglob("*.json"), *tmp_path.rglob("*.csv")]:
         file.write_bytes(file.read_text().encode("utf-16"))
     with pytest.raises(UserError, match="Save it again as UTF-8"):
         load(tmp_path)
@@ -180,6 +103,21 @@ def test_another_encoding_is_named(tmp_path, truth, layout):
         ("voc", "", "not XML"),
         ("voc", "<annotations/>", "no Pascal VOC file"),
         ("voc", xml([[0, 1, 1, 5, 5], [0, 2.5, 1, 5, 5]]).replace(".", ","), "line 3: expected"),
+        ("polygons", "0 0.5 0.5 0.1 0.1 0.93", "line 1: .*If the last is a confidence"),
+        ("polygons", "0 .1 .1 .5 .1 .5 .5 .1 .5 .93", "line 1: .*10 numbers"),
+        ("polygons", "\n0 1 1 30 1 30 20 1 20", "line 2: coordinates must be fractions"),
+        ("dota", "gsd:1\n1 1 5 1 5 5 1 ship 0", "line 2: expected 'x1 y1"),
+        ("csv", "image,x1,y1,x2,y2,label\n\na.jpg,1,2,3,,ant", "line 3: expected the columns"),
+        ("csv", 'image,x1,y1,x2,y2,label\na.jpg,1,2,"1,234",4,ant', "line 2: expected"),
+        ("csv", "image,x1,y1,x2,y2,label\na.jpg,1,2,3,4,ant,red", "line 2: expected"),
+        ("csv", "image,x1,y1,x2,y2,label\na.jpg,.1,.2,.3,.4,ant", "pixels, not fractions"),
+        ("csv", "image,x1,y1,x2,y2,label,score\na.jpg,1,2,3,4,ant,.9", "line 2: .*a detection"),
+        ("csv", "image,x,y,w,h,label\na.jpg,1,2,3,4,ant", "columns image, xmin, ymin"),
+        ("csv", "image,x1,y1,x2,y2,species\na.jpg,1,2,3,4,ant", "xmax, ymax and label"),
+        ("cvat", "<annotations><track/></annotations>", "Export it as 'CVAT for images'"),
+        ("cvat", "<annotations><image name='a'>\n<box/></image></annotations>", "line 2: .*xtl"),
+        ("labelme", '{"shapes": [{"label": "a", "points": [1, 2]}]}', "annotation 1: expected"),
+        ("label-studio", json.dumps([task("a.jpg", {"x": 1, "height": 1})]), "annotation 1: exp"),
         ("coco", '{"images": []}', "not a COCO label file"),
         ("coco", '{"images": [],\n', "line 2: not JSON"),
         ("coco", json.dumps(coco({"1": [[0, 1, 1, 5]]})), "annotation 1: expected"),
@@ -309,8 +247,8 @@ def test_coco_as_its_makers_ship_it(tmp_path, truth):
     for split in ("train2017", "val2017"):  # with the same file names, as many exports have
         for stem in truth:
             save_image(tmp_path / split / f"{stem}.jpg")
-        for task in ("instances", "captions", "person_keypoints"):
-            write(tmp_path / f"annotations/{task}_{split}.json", json.dumps(coco(truth)))
+        for kind in ("instances", "captions", "person_keypoints"):
+            write(tmp_path / f"annotations/{kind}_{split}.json", json.dumps(coco(truth)))
     write(tmp_path / "annotations/test.json", json.dumps(coco({"9": []})))
     dataset = load(tmp_path)
     assert [len(part) for part in dataset.splits.values()] == [5, 1, 6]

@@ -67,14 +67,16 @@ def _recognise(place: Path, names: list[str]) -> tuple[Path, list[str]] | None:
 
 def _one_down(folder: Path, names: list[str]) -> tuple[Path, list[str]] | None:
     """A dataset beside other folders, as in a repository. It is read if only it holds images."""
-    found = {}
-    for inner in subfolders(folder):
+    found, inside = {}, subfolders(folder)
+    if len(inside) == 1 and len(deeper := subfolders(inside[0])) > 1:
+        inside = deeper  # an archive of the repository
+    for inner in inside:
         with suppress(OSError):
             if dataset := _recognise(inner, names):
                 found[inner] = dataset
     if not found:
         return None
-    others = (files for f in subfolders(folder) if f not in found for *_, files in walk(f))
+    others = (files for f in inside if f not in found for *_, files in walk(f))
     if len(found) > 1 or any(n.lower().endswith(SUFFIXES) for files in others for n in files):
         listing = "".join(f"\n  {place}" for place, _ in found.values())
         raise UserError(f"{folder} is not one dataset. Give one of those in it:{listing}")

@@ -21,7 +21,10 @@ def fixed_splits(
     if group:
         stems, places = [group(stem) for stem in stems], dict[str, int]()
         by_place = [places.setdefault(stem, len(places) + 1) for stem in stems]
-    by_name = [int(stem) if stem.isdecimal() else zlib.crc32(stem.encode()) for stem in stems]
+    by_name = [
+        int(stem) if stem.isdecimal() else zlib.crc32(stem.encode(errors="replace"))
+        for stem in stems
+    ]
     names = ("train", "tune", "val") if hold_out else ("train", "tune")
     for numbers in (by_name, by_place):
         splits: dict[str, list[Sample]] = {name: [] for name in names}

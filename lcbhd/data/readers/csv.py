@@ -84,7 +84,7 @@ def _layout(text: str) -> _Layout | None:
 
 
 def _columns(header: list[str]) -> dict[str, int] | None:
-    plain = [re.sub(r"[\W_]|\(.*\)", "", cell.lower()) for cell in header]
+    plain = [re.sub(r"\(.*\)|[\W_]", "", cell.lower()) for cell in header]
     columns = {
         name: plain.index(headings[0])
         for name, words in _HEADINGS.items()

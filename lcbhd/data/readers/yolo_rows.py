@@ -22,8 +22,7 @@ class RowReader:
 
     def __init__(self, ids: range, pose: int = 0) -> None:
         self.ids, self.pose = ids, pose
-        self.polygons = 0
-        self.doubtful: list[Place] = []  # polygons that look like a box with points in it
+        self.looks: dict[str, list[Place]] = {"polygon": [], "pose": [], "either": []}
 
     def labels(self, file: Path, size: tuple[int, int]) -> Labels:
         text = read_text(file)
@@ -46,9 +45,10 @@ class RowReader:
 
     def finish(self) -> None:
         """One row cannot tell a polygon from a pose, but a dataset's rows together can."""
-        if len(self.doubtful) > 0.8 * self.polygons:
+        polygons, poses, unclear = map(len, self.looks.values())
+        if poses > polygons + unclear / 3:
             raise UserError(
-                f"{self.doubtful[0]}: this may be a polygon, but it and most other rows look like "
+                f"{self.looks['pose'][0]}: this may be a polygon, but it and other rows look like "
                 "a box and then key points. Add 'kpt_shape: [POINTS, 2 or 3]' to the dataset's "
                 "YAML file, or keep only the class and the box of each row."
             )
@@ -77,19 +77,18 @@ class RowReader:
                 "either. If the last is a confidence, these are detections: remove it to use them "
                 "as labels."
             )
-        self.polygons += 1
-        if _is_pose(row[1:3], row[3:5], row[5:].reshape(-1, 3 if flagged else 2)[:, :2]):
-            self.doubtful.append(place)
+        points = row[5:].reshape(-1, 3 if flagged else 2)[:, :2]
+        self.looks[_look(row[1:3], row[3:5], points[points.any(1)])].append(place)  # 0, 0: hidden
         low, high = row[1:].reshape(-1, 2).min(0), row[1:].reshape(-1, 2).max(0)
         return np.hstack([row[0], (low + high) / 2, high - low])
 
 
-def _is_pose(centre: np.ndarray, sides: np.ndarray, points: np.ndarray) -> bool:
-    """Key points lie in their box. A polygon's second corner is near its others, as no size is."""
-    points = points[points.any(1)]  # (0, 0) is a point that was not labelled
-    if not len(points) or (abs(points - centre) > 0.55 * sides).any():
-        return not len(points)
-    spans, around = np.ptp(points, axis=0), (points.min(0) < centre) & (centre < points.max(0))
-    return bool(
-        (abs(sides - centre) > 0.55 * sides).any() or (around & (spans > 0.3 * sides)).all()
-    )
+def _look(centre: np.ndarray, sides: np.ndarray, points: np.ndarray) -> str:
+    """What a row looks like, if its first four numbers are taken for a box."""
+    if (abs(points - centre) > 0.55 * sides).any():  # key points lie in their box
+        return "polygon"
+    if (abs(sides - centre) > 0.55 * sides).any():  # a second corner would lie near the others
+        return "pose"
+    low, high = points.min(0, initial=1), points.max(0, initial=0)
+    fills = (low < centre) & (centre < high) & (high - low > 0.3 * sides)
+    return "pose" if fills.all() else "either"
