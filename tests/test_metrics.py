@@ -248,6 +248,56 @@ def test_a_perfect_detector_of_600_objects_meets_the_cap(protocol, cap, ap):
     assert scores["AP"] == pytest.approx(ap, abs=1e-3)
 
 
+def crowded(count=600, classes=3):
+    boxes = np.arange(count)[:, None] * [10.0, 0, 10, 0] + [0, 0, 8, 8]
+    sample = Sample("0.png", None, 10 * count, 80, boxes, np.arange(count) % classes, id=1)
+    sample.areas = np.full(count, 64)
+    return sample
+
+
+def text_of(scores):
+    return describe({"dataset": "d", "split": "all"} | scores)
+
+
+@pytest.mark.parametrize("default, usual", [("coco", 100), ("visdrone", 500), ("aitod", 1500)])
+def test_by_default_a_perfect_detector_of_a_crowded_image_scores_100(default, usual, tmp_path):
+    sample = crowded(4800)
+    dataset = Dataset("d", "coco", CLASSES, [0, 1, 2, 3], [sample], {}, protocol=default)
+    rows = perfect(sample).to_coco(1, "", dataset.class_ids)
+    scores, named = (score(dataset, rows, tmp_path, protocol=name) for name in (None, default))
+    assert (scores["AP"], scores["AR"], scores["R"], scores["usual_cap"]) == (100, 100, 100, usual)
+    assert f"at most {scores['cap']} " in describe(scores) and scores["cap"] in (1600, 4800)
+    assert f"usual cap of {usual}" in describe(scores) and "lowers AP" not in describe(scores)
+    assert named["cap"] == usual and named["lost_AP"] == pytest.approx(100 - named["AP"], abs=1e-3)
+    assert f"lowers AP by {100 - named['AP']:.1f}" in describe(named)
+
+
+def test_false_positives_take_no_objects_place_in_a_crowded_image():
+    sample, rng = crowded(), np.random.default_rng(0)
+    boxes = np.vstack([sample.boxes + rng.random((600, 4)), sample.boxes + [0, 40, 0, 40]])
+    found = Detections(boxes, rng.random(1200), np.tile(sample.labels, 2))
+    ours = metrics.score([sample], [found], CLASSES)
+    theirs = by_pycocotools([sample], [found], [1, 100, 9999], {"s": (0, 32)})
+    theirs["AR"] = theirs["AR9999"]
+    for key in ("AP", "AP50", "APs", "AR1", "AR100", "AR", "ARs"):
+        assert ours[key] == pytest.approx(theirs[key], abs=1e-3)
+
+
+@every_protocol
+@pytest.mark.parametrize("seed", range(3))
+def test_the_default_is_the_named_protocol_where_the_ground_truth_fits(protocol, seed):
+    case = *random_case(seed), CLASSES
+    assert metrics.score(*case, default=protocol) == metrics.score(*case, protocol)
+
+
+def test_a_cap_that_cuts_only_false_positives_gets_no_note():
+    sample = crowded(100, 1)
+    faint = Detections(sample.boxes + [0, 40, 0, 40], np.full(100, 0.01), sample.labels)
+    scores = metrics.score([sample], [Detections.join([perfect(sample), faint])], CLASSES)
+    assert (scores["cap"], scores["over_cap"], scores["lost_AP"]) == (100, 100, 0)
+    assert "cap" not in text_of(scores)
+
+
 @pytest.fixture
 def drone(tmp_path):
     """Two images, and a folder of result files that holds their truth."""

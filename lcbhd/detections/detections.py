@@ -54,6 +54,11 @@ class Detections:
     def above(self, score: float) -> "Detections":
         return self[self.scores >= score]
 
+    def relabelled(self, labels: np.ndarray) -> "Detections":
+        """Class i becomes `labels[i]`. Detections of a class that becomes -1 are left out."""
+        new = labels[self.labels]
+        return replace(self, labels=new)[new >= 0]
+
     def limits(self) -> np.ndarray:
         """(n, 2): the largest rᵀ covariance⁻¹ r inside each box's 50% and 90% region."""
         factors = np.ones((len(self), 2)) if self.calibration is None else self.calibration

@@ -1,5 +1,6 @@
 """Scoring a model or a file of detections on a dataset."""
 
-from lcbhd.evaluation.scoring import describe, evaluate, note_problems, report
+from lcbhd.evaluation.description import describe
+from lcbhd.evaluation.scoring import evaluate, note_problems, report
 
 __all__ = ["describe", "evaluate", "note_problems", "report"]

@@ -43,12 +43,17 @@ def score(
     samples: Sequence[Sample],
     found: Sequence[Detections],
     classes: Sequence[str],
-    protocol: str = "coco",
+    protocol: str | None = None,
+    *,
+    default: str = "coco",
 ) -> dict[str, Any]:
     """Figures in percent. A size range or class with no object gets None, never a number.
 
     P and R are at IoU 0.5 and at `score_threshold`, the score that gives the best mean F1.
+    A named `protocol` is followed exactly. Without one, `default` is followed, unless the ground
+    truth itself exceeds its cap: then every detection counts, and `usual_cap` and `AR` are added.
     """
+    exact, protocol = protocol is not None, default if protocol is None else protocol
     require_choice("protocol", protocol, PROTOCOLS)
     rules, ignored = PROTOCOLS[protocol], _counts(samples, found)
     images = list(zip(samples, found, strict=True))
@@ -58,11 +63,15 @@ def score(
     found = [each[~in_ignored(each.boxes, sample)] for sample, each in images]
     if not any(len(sample.boxes) for sample in samples):
         raise UserError(f"None of the {len(samples)} images to score has a labelled object.")
-    if protocol == "ultralytics":  # its validator raises the cap to fit the fullest image
-        rules = replace(rules, cap=max(rules.cap, *(len(sample.boxes) for sample in samples)))
     evaluator = _Evaluator(
         samples, found, len(classes), rules, in_given_order=protocol == "visdrone"
     )
+    cap, fullest = rules.cap, evaluator.most_objects
+    no_cap = max(fullest, int(evaluator.rank.max(initial=0)) + 1)
+    if lifted := not exact and fullest > cap:
+        cap = no_cap  # a cap of `fullest` would lose an object for each false positive
+    elif protocol == "ultralytics":  # its validator raises the cap to fit the fullest image
+        cap = max(cap, fullest)
     weights: np.ndarray = np.ones(len(classes))
     if protocol == "visdrone":  # its toolkit counts a class once for each image that holds it
         held = np.concatenate([np.unique(sample.labels) for sample in samples]).astype(int)
@@ -74,20 +83,22 @@ def score(
             return None
         return _percent(np.average(table[present].mean(1), weights=weights[present]))
 
-    ap, recall, by_score = evaluator.tables(rules.cap)
-    sized = {name: evaluator.tables(rules.cap, *sides) for name, sides in rules.sizes.items()}
-    capped = {
-        cap: evaluator.tables(cap)[1] if cap < rules.cap else recall for cap in rules.recall_caps
-    }
+    ap, recall, by_score = evaluator.tables(cap)
+    sized = {name: evaluator.tables(cap, *sides) for name, sides in rules.sizes.items()}
+    capped = {own: evaluator.tables(own)[1] if own < cap else recall for own in rules.recall_caps}
+    could_match = (evaluator.rank[evaluator.pairs[0]] >= cap).any()
+    gain = mean(evaluator.tables(no_cap)[0] - ap) if could_match else None
     best = curves.best_f1(*by_score[~np.isnan(ap[:, 0])].swapaxes(0, 1))
     tables = {"AP": ap, "AP50": ap[:, [0]], "AP75": ap[:, [5]]}
     at_best = {"P": by_score[:, 0, [best]], "R": by_score[:, 1, [best]]}
     return {
         "protocol": protocol,
-        "cap": rules.cap,
+        "cap": cap,
         "cap_per": rules.cap_per,
         "images": len(samples),
-        "over_cap": int((evaluator.rank >= rules.cap).sum()),
+        "over_cap": int((evaluator.rank >= cap).sum()),
+        "lost_AP": max(gain or 0.0, 0.0),
+        **({"usual_cap": rules.cap, "AR": mean(recall)} if lifted else {}),
         "ignored": {
             "regions": sum(len(sample.ignored) for sample in samples),
             "crowds": sum(len(sample.crowds) for sample in samples),
@@ -95,7 +106,7 @@ def score(
         },
         **{key: mean(table) for key, table in tables.items()},
         **{f"AP{name}": mean(table[0]) for name, table in sized.items()},
-        **{f"AR{cap}": mean(table) for cap, table in capped.items()},
+        **{f"AR{own}": mean(table) for own, table in capped.items()},
         **{f"AR{name}": mean(table[1]) for name, table in sized.items()},
         **{key: mean(table) for key, table in at_best.items()},
         "score_threshold": round(float(curves.SCORES[best]), 4),
@@ -125,14 +136,20 @@ class _Evaluator:
     ) -> None:
         joined = Detections.join([Detections(d.boxes, d.scores, d.labels) for d in found])
         images, labels = owners(found), joined.labels.astype(int)
-        groups = images if rules.cap_per == "image" else images * classes + labels
+
+        def share_a_cap(images: np.ndarray, labels: np.ndarray) -> np.ndarray:
+            return images if rules.cap_per == "image" else images * classes + labels
+
+        groups = share_a_cap(images, labels)
         queue = np.lexsort((groups,) if in_given_order else (-joined.scores, groups))
         rank = np.empty(len(joined), int)  # each detection's place in the queue for its cap
         rank[queue] = np.arange(len(joined)) - groups[queue].searchsorted(groups[queue])
         order = np.lexsort((-joined.scores, labels))
         self.found, self.rank, self.rules = joined[order], rank[order], rules
         self.starts = labels[order].searchsorted(np.arange(classes + 1))
-        self.truth = GroundTruth.of(samples)
+        self.truth = truth = GroundTruth.of(samples)
+        objects = share_a_cap(truth.images, truth.labels)[~truth.crowd]
+        self.most_objects = int(np.bincount(objects).max())
         self.pairs = self.truth.candidates(self.found, images[order])
 
     def tables(self, cap: int, low: float = 0, high: float = ANY) -> tuple[np.ndarray, ...]:

@@ -130,7 +130,7 @@ def _fit(
             found = Detector(model, card).on_samples(tune, quiet=True)
             latest.clear()
             latest[int(row["epoch"])] = found
-            scores = score(tune, found, dataset.classes, dataset.protocol)
+            scores = score(tune, found, dataset.classes, default=dataset.protocol)
             row.update(tune_AP=scores["AP"], tune_AP50=scores["AP50"])
         row["seconds"], started = round(time.monotonic() - started, 2), time.monotonic()
         if on_epoch:
