@@ -59,6 +59,7 @@ def test_poses_without_flags_are_never_read_as_polygons(read, tmp_path, seed):
     with pytest.raises(UserError, match="line .*kpt_shape"):
         read("1.txt", "\n".join(" ".join(map(str, row)) for row in table))
     expected = np.hstack([centres - sides / 2, centres + sides / 2]) * [64, 32, 64, 32]
+    assert len(read("a.yaml", "train: .\nkpt_shape: [0, 0]").samples[0].boxes) == 8
     dataset = read("a.yaml", f"train: .\nkpt_shape: [{count}, 2]")
     np.testing.assert_allclose(dataset.samples[0].boxes, expected, atol=1e-4)
 

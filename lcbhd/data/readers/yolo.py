@@ -92,7 +92,7 @@ def read(path: Path) -> Dataset:
     )
     if not names and root.resolve().name.lower() == "coco128":  # its archive has no class names
         names = re.split("[,\n]", _COCO)
-    rows = RowReader(range(len(names) if names else MAX_CLASSES), config.get("kpt_shape", 0))
+    rows = RowReader(range(len(names) if names else MAX_CLASSES), config.get("kpt_shape"))
     samples, read_from, tops = _read_samples(files, rows, builder)
     rows.finish()
     parts = [(split, samples[file]) for split, part in images.items() for file in part]
@@ -159,7 +159,8 @@ def _config(file: Path) -> dict[str, Any]:
         raise UserError(f"{file}: 'names' must be a list, or map 0, 1, 2, ... to names.")
     with expecting(file, "'kpt_shape: [POINTS, 2 or 3]'"):
         points, numbers = map(int, config.get("kpt_shape") or (0, 0))
-    return config | {"names": names, "kpt_shape": points * numbers}
+    pose = points * numbers if "kpt_shape" in config else None
+    return config | {"names": names, "kpt_shape": pose}
 
 
 def _from_yaml(

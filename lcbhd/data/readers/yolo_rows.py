@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from lcbhd.data.checks import LARGEST, Labels, Where
@@ -20,7 +21,7 @@ _FORM = "'class x y width height', or 'class x1 y1 x2 y2 x3 y3 ...' for a polygo
 class RowReader:
     """Reads one dataset's files. `pose` is how many numbers follow the box, by its YAML file."""
 
-    def __init__(self, ids: range, pose: int = 0) -> None:
+    def __init__(self, ids: range, pose: int | None) -> None:
         self.ids, self.pose = ids, pose
         self.looks: dict[str, list[Place]] = {"polygon": [], "pose": [], "either": []}
 
@@ -46,11 +47,11 @@ class RowReader:
     def finish(self) -> None:
         """One row cannot tell a polygon from a pose, but a dataset's rows together can."""
         polygons, poses, unclear = map(len, self.looks.values())
-        if poses > polygons + unclear / 3:
+        if self.pose is None and poses > polygons + unclear / 3:
             raise UserError(
                 f"{self.looks['pose'][0]}: this may be a polygon, but it and other rows look like "
-                "a box and then key points. Add 'kpt_shape: [POINTS, 2 or 3]' to the dataset's "
-                "YAML file, or keep only the class and the box of each row."
+                "a box and then key points. Give the dataset a YAML file with 'kpt_shape: [POINTS, "
+                "2 or 3]', or with 'kpt_shape: [0, 0]' if they are polygons."
             )
 
     def _table(self, file: Path, text: str) -> tuple[np.ndarray, Where]:
@@ -69,7 +70,9 @@ class RowReader:
         """(class, centre x, centre y, width, height)."""
         # A key point's third number is 0 or 1 if it is hidden, and 2 if it is visible.
         flagged = len(row) % 3 == 2 and np.isin(row[7::3], (0, 1, 2)).all()
-        if len(row) in (5, 5 + self.pose) or (flagged and (2 in row[7::3] or len(row) % 2 == 0)):
+        if len(row) in (5, 5 + (self.pose or 0)) or (
+            flagged and (2 in row[7::3] or len(row) % 2 == 0)
+        ):
             return row[:5]
         if len(row) % 2 == 0:
             raise UserError(
@@ -78,17 +81,19 @@ class RowReader:
                 "as labels."
             )
         points = row[5:].reshape(-1, 3 if flagged else 2)[:, :2]
-        self.looks[_look(row[1:3], row[3:5], points[points.any(1)])].append(place)  # 0, 0: hidden
+        self.looks[_look(row, points[points.any(1)])].append(place)  # (0, 0) is a hidden point
         low, high = row[1:].reshape(-1, 2).min(0), row[1:].reshape(-1, 2).max(0)
         return np.hstack([row[0], (low + high) / 2, high - low])
 
 
-def _look(centre: np.ndarray, sides: np.ndarray, points: np.ndarray) -> str:
+def _look(row: np.ndarray, points: np.ndarray) -> str:
     """What a row looks like, if its first four numbers are taken for a box."""
+    centre, sides, outline = row[1:3], row[3:5], row[1:].reshape(-1, 2).astype(np.float32)
     if (abs(points - centre) > 0.55 * sides).any():  # key points lie in their box
         return "polygon"
     if (abs(sides - centre) > 0.55 * sides).any():  # a second corner would lie near the others
         return "pose"
     low, high = points.min(0, initial=1), points.max(0, initial=0)
     fills = (low < centre) & (centre < high) & (high - low > 0.3 * sides)
-    return "pose" if fills.all() else "either"
+    tangled = cv2.contourArea(outline) < 0.8 * cv2.contourArea(cv2.convexHull(outline))
+    return "pose" if fills.all() and tangled else "either"
