@@ -10,4 +10,4 @@ dependencies:
       # The packages and their versions are in pyproject.toml.
       - .[all]
 # On Linux with an NVIDIA GPU, you may add mamba-ssm's CUDA scan afterwards. It needs torch there:
-#   pip install --no-build-isolation mamba-ssm
+#   MAMBA_KEEP_CUDA_BUILD=TRUE pip install --no-build-isolation mamba-ssm

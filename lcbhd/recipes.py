@@ -27,7 +27,8 @@ class TrainingConfig:
     lr0: Fraction = 0.001
     momentum: Annotated[float, within(0, 0.9999)] = 0.937
     weight_decay: Gain = 0.0005
-    bf16: bool = False  # mixed precision, on a GPU
+    amp: bool = True  # mixed precision, on a CUDA GPU
+    bf16: bool = True  # with `amp`: bfloat16 if the GPU has it; otherwise float16
     tune_every: Count = 10  # epochs between scores on the validation set; 0 for never
     workers: Count = 8
     # On the CPU; 0 for all. Their number changes the rounding, and so the run.

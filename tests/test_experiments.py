@@ -71,7 +71,8 @@ def test_our_runs_are_those_that_the_declarations_mean_today():
         assert first in declared and (shipped("data") / f"results/{key}.json").stat().st_size < 2e4
         switches, recipe = resolved(record["model"], record["dataset"], record["settings"])
         assert record["switches"].items() <= switches.items()
-        assert record["recipe"].items() <= (recipe | {"seed": record["seed"]}).items()
+        unused = {"bf16": record["recipe"]["bf16"]} if record["device"] == "cpu" else {}
+        assert record["recipe"].items() <= (recipe | unused | {"seed": record["seed"]}).items()
         assert re.fullmatch("[0-9a-f]+", record["commit"]), "made from uncommitted code"
         seeds[first].add(record["seed"])
     assert sum(len(each) >= 3 for each in seeds.values()) >= 20

@@ -32,14 +32,16 @@ def report() -> tuple[str, bool]:
     lines.append("")
     trials = [_try_scan(torch.device(name)) for name in devices.available()]
     lines += [text for text, _ in trials]
-    if not torch.cuda.is_available():
+    if problem := devices.gpu_problem():
+        lines.append(f"The NVIDIA GPU cannot be used. {problem}")
+    elif not torch.cuda.is_available():
         lines.append("No CUDA GPU, so Triton and mamba-ssm are not needed.")
     elif choose_backend(torch.device("cuda:0"))[0] == "torch":
         lines.append(
             "For a faster scan on the GPU: Triton needs Linux, a C compiler and Python's headers "
             f"(apt install gcc python3-dev). Or: {mamba_cuda.INSTALL}"
         )
-    return "\n".join(lines), all(works for _, works in trials)
+    return "\n".join(lines), not problem and all(works for _, works in trials)
 
 
 def _try_scan(device: torch.device) -> tuple[str, bool]:

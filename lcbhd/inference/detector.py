@@ -35,8 +35,8 @@ class Detector:
             model.load_state_dict(tensors)
         except RuntimeError:
             raise UserError(f"The tensors in {path} do not fit its model, {card.model}.") from None
-        model.freeze(card.classes)
-        return cls(model.to(devices.choose(device)), card, Path(path).expanduser().absolute())
+        model.to(devices.choose(device)).freeze(card.classes)
+        return cls(model, card, Path(path).expanduser().absolute())
 
     def save(self, path: str | Path) -> Path:
         """Write a weights file with this card: `path`, or the usual one if `path` is a folder."""

@@ -21,6 +21,7 @@ from lcbhd.mmdet.plugin import Refined
 from lcbhd.models.registry import MMDET
 from lcbhd.models.switches import RCNNSwitches
 from lcbhd.recipes import RCNNRecipe
+from lcbhd.runtime import devices
 from lcbhd.runtime.errors import UserError
 
 # By path: mmengine finds `mmdet::` names with pkg_resources, which setuptools no longer has.
@@ -78,7 +79,8 @@ class Model(Refined, TwoStageDetector):
     def extract_feat(self, image: Tensor) -> tuple[Tensor, ...]:
         height, width = image.shape[2:]
         image = F.pad(image, (0, max(MIN_SIDE - width, 0), 0, max(MIN_SIDE - height, 0)))
-        levels = super().extract_feat(image.contiguous(memory_format=torch.channels_last))
+        image = image.contiguous(memory_format=devices.memory_format(image.device))
+        levels = super().extract_feat(image)
         if self.context:
             levels = tuple(block(x) for block, x in zip(self.context, levels, strict=True))
         return _float(levels)

@@ -1,6 +1,8 @@
 """mmengine's runner, given our model, our data and our checkpointer."""
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 from uuid import uuid4
 
@@ -11,6 +13,7 @@ from mmdet.structures.bbox import HorizontalBoxes
 from mmengine.dataset import Compose, DefaultSampler, pseudo_collate
 from mmengine.hooks import Hook
 from mmengine.model import MMDistributedDataParallel
+from mmengine.optim import AmpOptimWrapper, OptimWrapper
 from mmengine.runner import Runner, set_random_seed
 from torch.utils.data import DataLoader
 
@@ -19,7 +22,7 @@ from lcbhd.data.crops import CropDataset
 from lcbhd.mmdet.model import Model
 from lcbhd.recipes import RCNNRecipe
 from lcbhd.runs.checkpointer import Checkpointer
-from lcbhd.runtime import distributed
+from lcbhd.runtime import devices, distributed
 
 
 class TrainingSet(torch.utils.data.Dataset):
@@ -75,6 +78,24 @@ class _Runner(Runner):
         """run.json is the record."""
 
 
+class _Precision(AmpOptimWrapper):
+    """Steps in any precision. The stock one needs CUDA, and scales gradients in bfloat16 too."""
+
+    def __init__(self, device_type: str, dtype: torch.dtype, **options: Any) -> None:
+        OptimWrapper.__init__(self, **options)
+        self.device_type, self.cast_dtype, self._scale_update_param = device_type, dtype, None
+        self.loss_scaler = torch.amp.GradScaler(device_type, enabled=dtype == torch.float16)
+
+    @contextmanager
+    def optim_context(self, _: Model) -> Iterator[None]:
+        with torch.autocast(self.device_type, self.cast_dtype, self.cast_dtype != torch.float32):
+            yield
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Only a run in float16 has a scaler's state, and the GPU may have changed."""
+        super().load_state_dict({k: v for k, v in state.items() if k != "loss_scaler" or v})
+
+
 class _CheckpointerHook(Hook):
     priority = "LOWEST"
 
@@ -125,7 +146,7 @@ def fit(
         collate_fn=pseudo_collate,
     )
     unwanted = ("runtime_info", "timer", "sampler_seed", "logger", "checkpoint")
-    _Runner(
+    runner = _Runner(
         model.to(device).train(),
         str(checkpointer.checkpoint.parent / ".mmengine"),
         train_dataloader=loader,
@@ -138,7 +159,9 @@ def fit(
         log_level="ERROR",
         randomness={"seed": recipe.seed},
         experiment_name=uuid4().hex,  # mmengine keeps a logger and more under each name
-    ).train()
+    )
+    with devices.memory_advice(recipe.batch):
+        runner.train()
     return model.eval()
 
 
@@ -148,9 +171,8 @@ def _optimiser(recipe: RCNNRecipe, device: torch.device) -> dict[str, Any]:
     if recipe.adamw:
         adamw = {"type": "AdamW", "betas": (recipe.momentum, 0.999), "fused": True, **rates}
         wrapper = {"optimizer": adamw, "clip_grad": {"max_norm": 10}}
-    if recipe.bf16 and device.type == "cuda":
-        wrapper |= {"type": "AmpOptimWrapper", "dtype": "bfloat16"}
-    return wrapper
+    dtype = devices.precision(device, recipe.amp, recipe.bf16)
+    return wrapper | {"type": _Precision, "device_type": device.type, "dtype": dtype}
 
 
 def _schedule(recipe: RCNNRecipe, steps: int) -> list[dict[str, Any]]:

@@ -35,7 +35,8 @@ def make_plan(
         if stored["model"] != model:
             raise UserError(f"Cannot resume: that run trains {stored['model']}, not {model}.")
         recipe, init = recipe or stored["recipe_name"], init or stored["init"]
-        settings = stored["switches"] | stored["recipe"] | settings
+        as_before = {"amp": stored["recipe"]["bf16"]}  # in 0.3, bf16 meant mixed precision
+        settings = as_before | stored["switches"] | stored["recipe"] | settings
     recipe = recipe or default_recipe(dataset)
     switches, config = models.configure(
         model, recipe, settings, init, dataset.protocol, dataset.overhead

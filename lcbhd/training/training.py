@@ -109,6 +109,7 @@ def _fit(
     tune, started = dataset.splits["tune"], time.monotonic()
     libraries = models.spec(plan["model"]).framework.libraries
     about = machine.describe(device, *libraries) | {"device": device.type}
+    about["precision"] = str(devices.precision(device, recipe.amp, recipe.bf16))
     card = weights.Card(
         plan["model"],
         plan["switches"],

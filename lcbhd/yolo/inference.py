@@ -12,6 +12,7 @@ from lcbhd.data.images import GREY, resize
 from lcbhd.detections import LOWEST_SCORE, Detections, voting
 from lcbhd.losses import to_scale_tril
 from lcbhd.recipes import STRIDE
+from lcbhd.runtime import devices
 
 NMS_IOU = 0.6  # Ultralytics' 0.7 lets more duplicates of small objects through
 MAX_BOXES = 30_000  # the best-scoring candidates of an image that enter NMS; all survivors leave
@@ -37,7 +38,9 @@ def _detect_batch(model: Any, images: list[np.ndarray], imgsz: int) -> list[Dete
     to_image = size / np.array(small.shape[2:0:-1] * 2, np.float32)
     padding = [(0, 0), (0, -small.shape[1] % STRIDE), (0, -small.shape[2] % STRIDE), (0, 0)]
     padded = torch.from_numpy(np.pad(small, padding, constant_values=GREY))
-    decoded, raw = model(padded.to(next(model.parameters()).device).permute(0, 3, 1, 2) / 255)
+    device = next(model.parameters()).device
+    batch = padded.permute(0, 3, 1, 2).contiguous(memory_format=devices.memory_format(device))
+    decoded, raw = model(batch.to(device) / 255)
 
     def in_image(index: int, *parts: torch.Tensor) -> Detections:
         corners, scores, labels, cells = parts

@@ -17,6 +17,7 @@ from lcbhd.models.registry import OURS, YOLO
 from lcbhd.models.switches import Switches
 from lcbhd.nn import fold_norms
 from lcbhd.recipes import Recipe
+from lcbhd.runtime import devices
 from lcbhd.runtime.errors import UserError
 from lcbhd.yolo.environment import quiet
 from lcbhd.yolo.graphs import graph
@@ -82,7 +83,7 @@ class Model(DetectionModel):
         """For prediction only, from now on."""
         self.names = dict(enumerate(classes))
         fold_norms(self.eval().fuse(verbose=False).model[-1])  # Ultralytics fuses only its own
-        self.to(memory_format=torch.channels_last)
+        self.to(memory_format=devices.memory_format(next(self.parameters()).device))
 
     def class_tensors(self) -> set[str]:
         """The state dict's keys whose rows stand for particular classes."""

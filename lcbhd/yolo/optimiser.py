@@ -49,6 +49,13 @@ def orthogonalise(matrix: Tensor) -> Tensor:
 
 
 class AdamWithMuon(torch.optim.AdamW):
+    def __init__(self, groups: list[dict[str, Any]], **options: Any) -> None:
+        super().__init__(groups, **options)
+        # A gradient scaler leaves it to fused AdamW's kernel to unscale, and to skip a step that
+        # overflowed. Muon's steps do not pass through that kernel, so the scaler must do both.
+        if any(group.get("muon") and group["params"] for group in groups):
+            self._step_supports_amp_scaling = False
+
     @torch.no_grad()
     def step(self, closure: None = None) -> Any:  # type: ignore[override]
         for group in self.param_groups:

@@ -16,7 +16,7 @@ from lcbhd.data import Dataset
 from lcbhd.nn import SLMamba
 from lcbhd.recipes import Recipe
 from lcbhd.runs.checkpointer import Checkpointer
-from lcbhd.runtime import distributed, progress
+from lcbhd.runtime import devices, distributed
 from lcbhd.yolo.dataset import TrainingSet
 from lcbhd.yolo.environment import quiet
 from lcbhd.yolo.model import Model
@@ -29,7 +29,7 @@ def fit(
 ) -> Model:
     """Train `model`, from its checkpoint if there is one, and return its average."""
     trainer = Trainer(model, dataset, recipe, device, checkpointer)
-    with suppress(_AlreadyTrained):
+    with suppress(_AlreadyTrained), devices.memory_advice(recipe.batch):
         trainer.train()
     return trainer.ema.ema
 
@@ -54,14 +54,14 @@ class Trainer(DetectionTrainer):
             "optimizer": "AdamW",  # `auto` would ignore lr0
             "cos_lr": True,
             "warmup_bias_lr": 0.0,
-            "amp": "bf16" if recipe.bf16 and device.type == "cuda" else False,
+            "amp": False,  # its check downloads a model, so `resume_training` turns it on
             "patience": 0,
             "plots": False,
         }
         threads = torch.get_num_threads()
         super().__init__(overrides=arguments)
         torch.set_num_threads(threads)  # Ultralytics keeps a core back: half of a small laptop
-        self.model = model.to(memory_format=torch.channels_last)
+        self.model = model.to(memory_format=devices.memory_format(device))
         head = model.model[-1]
         for context, stride in zip(head.context, head.stride, strict=True):
             if recipe.crop and isinstance(context, SLMamba):
@@ -97,8 +97,10 @@ class Trainer(DetectionTrainer):
         return AdamWithMuon(list(groups.values()), fused=True)
 
     def _build_train_pipeline(self) -> None:
-        if self.batch_size != self.recipe.batch:  # Ultralytics halves it and starts the epoch again
-            progress.note(f"Out of memory: trying batches of {self.batch_size}.")
+        if self.optimizer is not None:
+            # Ultralytics has halved the batch and wants to start again. This run would then differ
+            # from its record, and from the runs that it is compared with.
+            raise torch.OutOfMemoryError("out of memory")
         if distributed.count() > 1:
             # Ultralytics does this itself only for several GPUs of one machine, and then spends
             # every step on a search for unused parameters.
@@ -123,11 +125,20 @@ class Trainer(DetectionTrainer):
         return {"model": model, "average": self.ema.ema, "optimizer": self.optimizer}
 
     def save_model(self) -> bool:
-        self.checkpointer.save(self._parts(), updates=self.ema.updates)
+        self.checkpointer.save(
+            self._parts(), updates=self.ema.updates, scaler=self.scaler.state_dict()
+        )
         return True
 
     def resume_training(self, _: None) -> None:
-        self.ema.updates = self.checkpointer.resume(self._parts()).get("updates", 0)
+        """The last step of Ultralytics' set-up, whether or not there is a checkpoint."""
+        dtype = devices.precision(self.device, self.recipe.amp, self.recipe.bf16)
+        self.amp = dtype != torch.float32 and dtype
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=dtype == torch.float16)
+        state = self.checkpointer.resume(self._parts())
+        if state.get("scaler"):  # only a run in float16 has one, and the GPU may have changed
+            self.scaler.load_state_dict(state["scaler"])
+        self.ema.updates = state.get("updates", 0)
         self.start_epoch = len(self.checkpointer.history)
         if self.start_epoch == self.epochs:
             raise _AlreadyTrained
