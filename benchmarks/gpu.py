@@ -18,7 +18,7 @@ from pathlib import Path
 from unittest import mock
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("steps", nargs="*", help="tests scan memory sweep first_call models")
+parser.add_argument("steps", nargs="*", help="tests scan memory sweep first_call training models")
 parser.add_argument("--rehearse", action="store_true")
 OPTIONS = parser.parse_args()
 REAL = not OPTIONS.rehearse
@@ -31,6 +31,7 @@ from scan import LEVELS, PASSES, call  # noqa: E402
 from torch.utils.benchmark import Timer  # noqa: E402
 
 from lcbhd import selective_scan  # noqa: E402
+from lcbhd.runtime import devices  # noqa: E402
 from lcbhd.ssm import Mamba, choice, mamba_cuda, triton_scan  # noqa: E402
 
 ROOT = Path(__file__).parents[1]
@@ -98,7 +99,7 @@ def tests():
     workers = str(min(12, os.cpu_count()) if REAL else 0)  # most of their time goes on compiling
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-n", workers, *chosen, *files]
     environment = os.environ | {"OMP_NUM_THREADS": "1"}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=240)
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=3600)
     if done.returncode:
         raise RuntimeError(done.stdout[-6000:] + done.stderr[-2000:])
     yield {"passed": done.stdout.splitlines()[-1]}
@@ -184,6 +185,13 @@ print(checked - start, time.perf_counter() - checked)
     return cold_and_warm(code, "TRITON_CACHE_DIR", ("check_s", "first_step_s"))
 
 
+def training():
+    """Both frameworks train, resume and predict. No time limit cuts their compiling short."""
+    from gpu_training import runs
+
+    yield from runs(DEVICE)
+
+
 def models():
     """Batch 1, 640 px, prepared as `predict` prepares them, without NMS."""
     from lcbhd.yolo import build_model
@@ -195,7 +203,9 @@ def models():
             model = build_model(name, 10).to(DEVICE)
             model.freeze(list("0123456789"))
             model, image = model.to(dtype), torch.rand(1, 3, size, size)
-            image = image.to(DEVICE, dtype, memory_format=torch.channels_last)
+            image = image.to(
+                DEVICE, dtype, memory_format=devices.memory_format(torch.device(DEVICE))
+            )
             for block in model.modules():
                 if isinstance(block, Mamba):
                     block.backend = "triton" if REAL else "cpu"
@@ -214,7 +224,7 @@ def store(step, rows, complete):
 
 def main():
     # A failed capture can spoil the CUDA context, so the models come last.
-    steps = {x.__name__: x for x in (tests, scan, memory, sweep, first_call, models)}
+    steps = {x.__name__: x for x in (tests, scan, memory, sweep, first_call, training, models)}
     if unknown := set(OPTIONS.steps) - set(steps):
         parser.error(f"unknown steps {', '.join(unknown)}; choose from {', '.join(steps)}")
     if REAL and not torch.cuda.is_available():

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -21,18 +22,22 @@ def shipped(name: str) -> Path:
 
 
 def cache_folder() -> Path:
-    """The user's own. Where a read-only home has none, a private one that ends with the process."""
+    """The user's own. In a read-only home, a private one that ends with the process."""
     from platformdirs import user_cache_path
 
-    try:
-        return user_cache_path("lcbhd", ensure_exists=True)
-    except OSError:
-        return Path(_temporary_folder().name)
+    own = user_cache_path("lcbhd")
+    with suppress(OSError):
+        own.mkdir(parents=True, exist_ok=True)
+    return own if os.access(own, os.W_OK) else Path(_stand_in(own).name)
 
 
 @cache
-def _temporary_folder() -> TemporaryDirectory:
-    return TemporaryDirectory(prefix="lcbhd-")
+def _stand_in(read_only: Path) -> TemporaryDirectory:
+    folder = TemporaryDirectory(prefix="lcbhd-")
+    with suppress(OSError):  # Windows may allow no links
+        for weights in read_only.glob("*.pt"):  # downloaded before, as for a cluster's offline node
+            Path(folder.name, weights.name).symlink_to(weights)
+    return folder
 
 
 def has_results(folder: Path) -> bool:

@@ -31,7 +31,15 @@ def train(model, out, stop=False, **settings):
 
 @pytest.fixture
 def compute_in(monkeypatch):
-    return lambda dtype: monkeypatch.setattr(devices, "precision", lambda *_: dtype)
+    def autocast(dtype, device):  # Ultralytics' own refuses bfloat16 on a CPU
+        return torch.autocast(device, dtype or None, enabled=bool(dtype))
+
+    def choose(dtype):
+        monkeypatch.setattr(devices, "precision", lambda *_: dtype)
+        if dtype == torch.bfloat16:
+            monkeypatch.setattr("ultralytics.engine.trainer.autocast", autocast)
+
+    return choose
 
 
 def checkpoint(folder):
@@ -67,7 +75,7 @@ def test_a_float16_run_learns_and_resumes_with_its_scaler(model, compute_in, tmp
 
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize(
-    ("first", "second"), [(torch.float32, torch.float16), (torch.float16, torch.float32)], ids=str
+    ("first", "second"), [(torch.bfloat16, torch.float16), (torch.float16, torch.float32)], ids=str
 )
 def test_a_run_resumes_on_a_gpu_of_another_precision(model, first, second, compute_in, tmp_path):
     compute_in(first)

@@ -17,6 +17,7 @@ from ultralytics.nn import tasks
 from ultralytics.utils import ROOT, YAML
 
 import lcbhd
+from lcbhd.files import cache_folder
 from lcbhd.nn import CBAM, HDBSNet, SLMamba
 from lcbhd.yolo import layers
 
@@ -312,3 +313,13 @@ lcbhd.predict(run.weights, {str(yolo_folder / "images")!r}, "found")
     # As in a shared installation, Numba may not keep its cache beside the package.
     user(code, NUMBA_CACHE_LOCATOR_CLASSES="UserWideCacheLocator", **variables)
     assert json.loads((tmp_path / "found/detections.json").read_text())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="sets Linux's cache folder")
+def test_a_read_only_cache_lends_its_weights_to_a_writable_one(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (cache_folder() / "yolov8n.pt").write_text("weights")
+    monkeypatch.setattr(os, "access", lambda *_: False)  # root can write despite chmod
+    (cache_folder() / "new").touch()
+    assert (cache_folder() / "yolov8n.pt").read_text() == "weights"
+    assert [file.name for file in (tmp_path / "lcbhd").iterdir()] == ["yolov8n.pt"]
