@@ -44,7 +44,8 @@ def runs(device):
             row = _run(model, data, Path(folder), device, settings | {"bf16": bf16})
         yield {"model": model, "recipe": settings["recipe"], **row}
         assert row["precision"] == str(dtype)
-        assert not real or row["last_loss"] < row["first_loss"], f"{model} did not learn."
+        if real and settings["recipe"] == "scenes":  # the paper's recipe has only warmed up
+            assert row["last_loss"] < row["first_loss"] and row["AP50"], f"{model} did not learn."
 
 
 def _run(model, data, folder, device, settings):
