@@ -19,7 +19,7 @@ from PIL import Image
 from lcbhd.data import load
 from lcbhd.data.images import read_image
 
-BOXES = {"visdrone": 54, "yolo": 54, "widerperson": 30, "coco": 25, "voc": 3}
+BOXES = {"visdrone": 54, "yolo": 54, "widerperson": 30, "coco": 25, "voc": 3, "csv": 25, "dota": 67}
 SIDE = 800
 OBJECT = (
     "<object><name>car</name><pose>Unspecified</pose><truncated>0</truncated><difficult>0"
@@ -34,6 +34,11 @@ def label_text(form, boxes):
     if form == "yolo":
         rows = ([x + w / 2, y + h / 2, w, h] for x, y, w, h in boxes)
         return "".join(f"3 {' '.join(f'{v / SIDE:.6f}' for v in row)}\n" for row in rows)
+    if form == "dota":
+        corners = ((x, y, x + w, y, x + w, y + h, x, y + h) for x, y, w, h in boxes)
+        return "".join(f"{' '.join(map(str, row))} car 0\n" for row in corners)
+    if form == "csv":
+        return "".join(f"IMAGE,{x},{y},{x + w},{y + h},car\n" for x, y, w, h in boxes)
     if form == "widerperson":
         return f"{len(boxes)}\n" + "".join(f"1 {x} {y} {x + w} {y + h}\n" for x, y, w, h in boxes)
     objects = "".join(OBJECT.format(x, y, x + w, y + h) for x, y, w, h in boxes)
@@ -47,13 +52,16 @@ def write(root, form, images, count):
     labels = root / ("labels" if form == "yolo" else "annotations")
     labels.mkdir()
     (root / "images").mkdir()
-    Image.new("RGB", (SIDE, SIDE)).save(picture := io.BytesIO(), "JPEG")
+    Image.new("RGB", (SIDE, SIDE)).save(image := io.BytesIO(), "JPEG")
     texts = [label_text(form, boxes) for boxes in scenes]
     suffix = {"widerperson": ".jpg.txt", "voc": ".xml"}.get(form, ".txt")
     for number in range(images):
-        (root / f"images/{number:06}.jpg").write_bytes(picture.getvalue()[:1024])  # its header
-        if form != "coco":
+        (root / f"images/{number:06}.jpg").write_bytes(image.getvalue()[:1024])  # its header
+        if form not in ("coco", "csv"):
             (labels / f"{number:06}{suffix}").write_text(texts[number % 100])
+    if form == "csv":
+        rows = (texts[n % 100].replace("IMAGE", f"{n:06}.jpg") for n in range(images))
+        (labels / "labels.csv").write_text("image,xmin,ymin,xmax,ymax,label\n" + "".join(rows))
     if form == "coco":
         size = {"width": SIDE, "height": SIDE}
         content = {

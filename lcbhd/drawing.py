@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
-from lcbhd.detections import TO_CORNERS, Detections
-
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+    from lcbhd.detections import Detections
 
 # Okabe and Ito's colour-blind-safe palette, then three of Paul Tol's.
 COLOURS = [
@@ -57,7 +57,7 @@ def show_boxes(
             )  # fmt: skip
 
 
-def annotate(image: np.ndarray, found: Detections, classes: Sequence[str]) -> Image.Image:
+def annotate(image: np.ndarray, found: "Detections", classes: Sequence[str]) -> Image.Image:
     """Boxes, each in a halo as wide as its 50% and its 90% region let an edge move outwards.
 
     Lines and labels go by a box's size. A label that would hide another, or a small box, is left
@@ -69,8 +69,7 @@ def annotate(image: np.ndarray, found: Detections, classes: Sequence[str]) -> Im
     pen, boxes = ImageDraw.Draw(canvas, "RGBA"), found.boxes * zoom
     sides = (boxes[:, 2:] - boxes[:, :2]).min(1)
     if found.covariance is not None:
-        variances = np.einsum("ij,njk,ik->ni", TO_CORNERS, found.covariance, TO_CORNERS)
-        reaches = zoom * np.sqrt(found.limits()[:, :, None] * variances[:, None])
+        reaches = zoom * found.reaches()
         for box, reach, label in zip(boxes.round(), reaches.round(), found.labels, strict=True):
             for widths in reach:
                 _frame(pen, box, widths, (*ImageColor.getrgb(class_colour(label)), TINT))

@@ -108,6 +108,18 @@ def test_one_label_file_over_split_folders(tmp_path, form, written):
     assert scored(dataset := load(tmp_path)) == [*REST] and rows_of(dataset) == TRUTH
 
 
+@pytest.mark.parametrize("layout", ["csv", "cvat", "dota", "labelme", "widerperson", "yolo"])
+def test_a_list_sets_a_test_set_apart(tmp_path, layout):
+    for name, part in (("train", SOME), ("Held-Out", REST)):
+        write(build(tmp_path, layout, TRUTH) / f"{name}.txt", "\n".join(part))
+    assert scored(load(tmp_path)) == [*REST]
+
+
+def test_a_folder_of_drawings_called_eval_is_no_test_set(tmp_path):
+    save_image(build(tmp_path, "yolo", TRUTH) / "eval/images/000001.jpg")
+    assert not load(tmp_path).own_splits
+
+
 @pytest.mark.parametrize("form", ONE_FILE)
 @pytest.mark.parametrize("seed", range(12))
 def test_a_path_from_another_machine_never_gets_a_wrong_file(tmp_path, form, seed):
@@ -244,7 +256,7 @@ def test_spoilt_labels_give_a_dataset_or_a_message(tmp_path, layout):
               "names: {0: a, 1: b, 2: c}")  # fmt: skip
     files = sorted(file for file in tmp_path.rglob("*.*") if file.suffix != ".jpg")
     rng, outcomes = np.random.default_rng(0), set()
-    for _ in range(int(os.environ.get("LCBHD_FUZZ", 100))):
+    for _ in range(200):
         content = (file := files[rng.integers(len(files))]).read_text()
         if file.suffix == ".json" and rng.random() < 0.8:
             write(file, json.dumps(spoil_value(json.loads(content), rng)))

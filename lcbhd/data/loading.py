@@ -52,10 +52,16 @@ def _reader(name: str) -> ModuleType:
     return import_module(f"lcbhd.data.readers.{name.replace('-', '_')}")
 
 
+def _holds(place: Path, format: str) -> bool:
+    with suppress(PermissionError):  # a folder that is closed to us, such as lost+found
+        return bool(_reader(format).recognises(place))
+    return False
+
+
 def _recognise(place: Path, names: list[str]) -> tuple[Path, list[str]] | None:
     """The dataset's folder or file, and the formats that it holds, the best first."""
     for _ in range(3):  # archives unpack into a folder or two of their own
-        if found := [name for name in names if _reader(name).recognises(place)]:
+        if found := [name for name in names if _holds(place, name)]:
             if found[0] == "yolo" and found[1:] and yolo.gives_way(place, found[1:]):
                 del found[0]
             return place, found

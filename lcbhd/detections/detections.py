@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lcbhd.detections.boxes import coco_boxes
+from lcbhd.detections.boxes import TO_CORNERS, coco_boxes
 
 LOWEST_SCORE = 0.001  # that a detector keeps: AP needs the whole precision-recall curve
 # For each level of region, the rᵀ Σ⁻¹ r that bounds it if Σ is right: χ² with 4 degrees of freedom.
@@ -63,6 +63,12 @@ class Detections:
         """(n, 2): the largest rᵀ covariance⁻¹ r inside each box's 50% and 90% region."""
         factors = np.ones((len(self), 2)) if self.calibration is None else self.calibration
         return np.array([*LEVELS.values()]) * factors / factors[:, 1:]
+
+    def reaches(self) -> np.ndarray:
+        """(n, 2, 4): how far the 50% and the 90% region let each edge move, in pixels."""
+        covariance: Any = self.covariance
+        variances = np.einsum("ij,njk,ik->ni", TO_CORNERS, covariance, TO_CORNERS)
+        return np.sqrt(self.limits()[:, :, None] * variances[:, None])
 
     def uncalibrated(self) -> "Detections":
         return replace(self, calibration=None)

@@ -12,7 +12,7 @@ from lcbhd.data.checks import IGNORED, LARGEST, Labels
 from lcbhd.data.dataset import Dataset, DatasetBuilder
 from lcbhd.data.problems import Place
 from lcbhd.data.readers import label_studio, labelme
-from lcbhd.data.readers.folders import label_files, opening, split_below
+from lcbhd.data.readers.folders import label_files, opening
 from lcbhd.data.readers.locating import Locator
 from lcbhd.data.readers.shapes import FAULTS, is_ignored, recorded_size, rectangle
 from lcbhd.data.sample import Sample
@@ -67,7 +67,7 @@ def read(path: Path) -> Dataset:
         by_folder = not locator.split(file)  # the file is of no split, but an image's folder may be
         for sample in samples:
             there = by_folder and sample.has_image
-            folder = split_below(locator.root, Path(str(sample.source))) if there else None
+            folder = locator.split(Path(str(sample.source)), by_name=False) if there else None
             parts.append((folder or split, sample))
     classes = {key: name for key, name in categories.items() if not is_ignored(name)}
     if len(files) > 1:  # an image that two of them list is one sample, with the scored labels

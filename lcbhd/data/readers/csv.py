@@ -109,7 +109,8 @@ def _entries(file: Path, split: str | None) -> list[Entry]:
                 continue
             place, found = Place(file, rows.line_num), layout.separator.join(row)[:80]
             with expecting(place, f"{_NEEDED}; found {found!r}"):
-                if any(cells[len(layout.header) or 6 :]):
+                note = len(cells) == 1 and not cells[0].lower().endswith(SUFFIXES)
+                if note or any(cells[len(layout.header) or 6 :]):
                     raise ValueError(cells)
                 cell = dict.fromkeys(layout.columns, "")
                 cell |= {name: cells[at] for name, at in layout.columns.items() if at < len(cells)}

@@ -16,7 +16,7 @@ from lcbhd.files import read_text
 _FOLDERS = ("labeltxt", "annfiles", "annotations", "labels")
 _GAPS = re.compile(r'[\s,;"\x1a]+')
 _HEADER = re.compile(r"(imagesource|gsd|acquisition dates?) ?:", re.IGNORECASE)
-_OBJECT = re.compile(r"((?:[-+\d.eE]+ ){8})([^\W\d].*?)(?: (\d)(?:\.0*)?)?")
+_OBJECT = re.compile(r"\A((?:[-+\d.eE]+ ){8})([^\W\d].*?)(?: (\d)(?:\.0*)?)?\Z")
 _FORM = "'x1 y1 x2 y2 x3 y3 x4 y4 class difficult'"
 
 
@@ -51,7 +51,7 @@ def _label_folders(root: Path) -> list[Path]:
 def _holds_labels(folder: Path) -> bool:
     texts = map(opening, islice(files_in(folder, ".txt"), 20))
     lines = (line for text in texts for line in _lines(text)[:5])
-    return any(_HEADER.match(line) or _OBJECT.fullmatch(line) for line in lines)
+    return any(_HEADER.match(line) or _OBJECT.match(line) for line in lines)
 
 
 def _lines(text: str) -> list[str]:
@@ -63,8 +63,8 @@ def _shapes(file: Path) -> list[Shape]:
     for number, line in enumerate(_lines(read_text(file)), 1):
         if line and not _HEADER.match(line):
             with expecting(place := Place(file, number), f"{_FORM}; found {line[:80]!r}"):
-                ((corners, name, difficult),) = re.findall(rf"\A{_OBJECT.pattern}\Z", line)
+                ((corners, name, difficult),) = _OBJECT.findall(line)
                 numbers = corners.split()
-                box = shapes.enclosing([numbers[at : at + 2] for at in range(0, 8, 2)])
+                box = shapes.enclosing(zip(numbers[::2], numbers[1::2], strict=True))
                 found.append(Shape(shapes.class_name(name), box, place, difficult not in "0"))
     return found

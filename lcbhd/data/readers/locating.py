@@ -4,7 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from unicodedata import normalize
 
@@ -15,7 +15,6 @@ from lcbhd.data.readers.folders import (
     LABEL_FOLDERS,
     MASKS,
     files_in,
-    split_below,
     split_of,
     subfolders,
 )
@@ -37,15 +36,17 @@ class Locator:
     """For the dataset in a folder, or for one label file."""
 
     def __init__(self, source: Path, checker: LabelChecker) -> None:
-        self.whole, self.checker = source.is_dir(), checker
-        root = Path(os.path.normpath((source if self.whole else source.parent).absolute()))
-        self.root = root.parent if root.name.lower() in LABEL_FOLDERS else root
+        folder = Path(os.path.normpath((source if source.is_dir() else source.parent).absolute()))
+        self.root = folder.parent if folder.name.lower() in LABEL_FOLDERS else folder
+        self.whole = source.is_dir() and self.root == folder  # all in the root is the dataset's
+        self.checker = checker
+        self._claims: dict[Path, dict[str, float]] = defaultdict(dict)  # how well each path fits
+        self._above = cache(lambda folder: Path(os.path.relpath(folder, self.root)).parts)
         self._folders: dict[tuple[Path, str | None], list[Path]] = {}
 
     def split(self, file: Path, by_name: bool = True) -> str | None:
-        """The split that a label file's folders give, or else its name."""
-        above = Path(os.path.relpath(file.parent, self.root)).parts
-        return split_of(*above, file.stem if by_name else "")
+        """The split that a file's folders give, or else its name."""
+        return split_of(*self._above(file.parent), file.stem if by_name else "")
 
     def locate(self, entries: Iterable[tuple[Path, str | None, str]]) -> list[Path]:
         """An image for each (label file, its split, the path as written). Not all may exist.
@@ -55,8 +56,7 @@ class Locator:
         """
         keys = [(file, split, written.replace("\\", "/")) for file, split, written in entries]
         found: dict[tuple[Path, str | None, str], Path] = {}
-        claims: dict[Path, dict[str, float]] = defaultdict(dict)  # how well each path fits a file
-        guesses = {}
+        claims, guesses = self._claims, {}
         for key in dict.fromkeys(keys):
             file, split, written = key
             folders = self._image_folders(file.parent, split)
@@ -89,7 +89,7 @@ class Locator:
             image: shared
             for image in named
             if ((shared := _shared(parts, _parts(str(image)))) or not known)
-            and _may_hold(split_below(self.root, image), split)
+            and _may_hold(self.split(image, by_name=False), split)
         }
         beside = {image: n for image, n in fits.items() if image.parent == file.parent.absolute()}
         return beside if beside and len({*fits.values()}) == 1 else fits

@@ -1,5 +1,6 @@
 """From shapes to a dataset, for formats that name each image by a path and a class by a word."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from lcbhd.data.checks import IGNORED, LARGEST, Labels
 from lcbhd.data.dataset import Dataset, DatasetBuilder
 from lcbhd.data.images import SUFFIXES
 from lcbhd.data.problems import Place
-from lcbhd.data.readers.folders import class_names, files_in, split_below
+from lcbhd.data.readers.folders import class_names, files_in, listed_stems
 from lcbhd.data.readers.locating import Locator
 from lcbhd.runtime.errors import UserError
 
@@ -66,28 +67,28 @@ def recorded_size(*sides: Any) -> tuple[int, int]:
     return (round(width), round(height)) if 0 < width < LARGEST > height > 0 else (0, 0)
 
 
-def enclosing(points: Any, degrees: Any = 0, pivot: Any = None) -> Box:
-    """The box around (x, y) points, once they are turned clockwise about `pivot` or their mean."""
-    corners, angle = np.array(points, np.float64), np.radians(float(degrees or 0))
-    if corners.shape[1:] != (2,) or not (abs(np.append(corners, angle)) < LARGEST).all():
+def enclosing(points: Any) -> Box:
+    """The box around (x, y) points."""
+    xs, ys = zip(*((float(x), float(y)) for x, y in points), strict=True)
+    if not sum(map(abs, xs + ys)) < LARGEST:
         raise ValueError(points)
-    if angle:
-        pivot, cos, sin = corners.mean(0) if pivot is None else pivot, np.cos(angle), np.sin(angle)
-        corners = ((corners - pivot) @ [[cos, sin], [-sin, cos]] + pivot).round(6)
-    (left, top), (right, bottom) = corners.min(0).tolist(), corners.max(0).tolist()
-    return left, top, right, bottom
+    return min(xs), min(ys), max(xs), max(ys)
 
 
 def rectangle(box: Sequence[float], degrees: Any = 0, pivot: Any = None) -> Box:
-    """Likewise for a rectangle, which tools turn about its centre unless they say otherwise."""
-    left, top, right, bottom = box
-    return enclosing([(left, top), (right, top), (right, bottom), (left, bottom)], degrees, pivot)
+    """The box around a rectangle that is turned clockwise about `pivot`, or else its centre."""
+    left, top, right, bottom = upright = enclosing([box[:2], box[2:]])
+    if not (angle := math.radians(float(degrees or 0))):
+        return upright
+    corners = np.array([(left, top), (right, top), (right, bottom), (left, bottom)])
+    pivot, cos, sin = corners.mean(0) if pivot is None else pivot, math.cos(angle), math.sin(angle)
+    return enclosing(((corners - pivot) @ [[cos, sin], [-sin, cos]] + pivot).round(6))
 
 
 def ellipse(x: float, y: float, rx: float, ry: float, degrees: Any = 0) -> Box:
-    cos, sin = (turn(np.radians(float(degrees or 0) % 360)) for turn in (np.cos, np.sin))
-    half = np.hypot([rx * cos, rx * sin], [ry * sin, ry * cos]).round(6)
-    return enclosing([(x, y) - half, (x, y) + half])
+    cos, sin = (turn(math.radians(float(degrees or 0))) for turn in (math.cos, math.sin))
+    across, down = (round(math.hypot(rx * a, ry * b), 6) for a, b in ((cos, sin), (sin, cos)))
+    return enclosing([(x - across, y - down), (x + across, y + down)])
 
 
 def assemble(
@@ -107,11 +108,14 @@ def assemble(
     shapes = [shape for entry in entries for shape in entry.shapes]
     classes = _classes(shapes, class_names(locator.root), declared)
     index = {name: place for place, name in enumerate(classes.values())}
-    parts = []
+    parts, lists = [], listed_stems(locator.root) if locator.whole else {}
     for image, group in by_image.items():
         sample = builder.measured(image, _labels(_joined(group), index, group[0].size))
-        # Where the label file is of no split, the image's folder may be.
-        parts += [(e.split or split_below(locator.root, image) or "train", sample) for e in group]
+        # Where the label file is of no split, a list or the image's folder may give one.
+        others = lists.get(image.stem) or [locator.split(image, by_name=False) or "train"]
+        parts += [
+            (s, sample) for entry in group for s in ([entry.split] if entry.split else others)
+        ]
     builder.report_missing(list(by_image))
     for folder in sorted({image.parent for image in by_image}) if locator.whole else []:
         for image in sorted(set(files_in(folder, SUFFIXES)) - by_image.keys()):

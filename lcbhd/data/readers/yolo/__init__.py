@@ -3,10 +3,7 @@
 import os
 import re
 from collections import Counter
-from pathlib import Path, PureWindowsPath
-from typing import Any
-
-import yaml
+from pathlib import Path
 
 from lcbhd.data.checks import Labels
 from lcbhd.data.dataset import Dataset, DatasetBuilder
@@ -18,20 +15,16 @@ from lcbhd.data.readers.folders import (
     is_class_list,
     is_flat,
     listed_stems,
-    named_split,
     opening,
-    places,
     split_below,
+    split_folders,
     split_of,
     subfolders,
-    words,
 )
-from lcbhd.data.readers.locating import Locator
 from lcbhd.data.readers.orphans import account, mostly_xml
-from lcbhd.data.readers.shapes import expecting
-from lcbhd.data.readers.yolo_rows import RowReader
+from lcbhd.data.readers.yolo.config import Config, read_config
+from lcbhd.data.readers.yolo.rows import RowReader
 from lcbhd.data.sample import Sample
-from lcbhd.files import read_text
 from lcbhd.runtime.errors import UserError
 
 MAX_CLASSES = 10_000
@@ -62,12 +55,8 @@ def recognises(path: Path) -> bool:
 def gives_way(path: Path, others: list[str]) -> bool:
     """Whether a folder that may be YOLO's is better read in one of these other formats."""
     if "dota" in others:  # whose text files lie as YOLO's do, and Roboflow adds a YAML file
-        files = (
-            f
-            for top in _image_folders(path)
-            for f in find_files(child(top.parent, "labels"), (".txt",))
-        )
-        return not any(_ROW.match(opening(file)) for file in files)
+        labels = (child(top.parent, "labels") for top in _image_folders(path))
+        return not any(_ROW.match(opening(f)) for top in labels for f in find_files(top, (".txt",)))
     return "voc" in others and not _configs(path) and mostly_xml(path)
 
 
@@ -81,18 +70,17 @@ def read(path: Path) -> Dataset:
     if len(configs) > 1:
         raise UserError(f"{path} has several YAML files. Name one: {', '.join(map(str, configs))}.")
     builder = DatasetBuilder()
-    config = _config(configs[0]) if configs else {}
-    images = _from_yaml(configs[0], config, builder) if configs else _from_folders(path, builder)
+    images, names, pose = (
+        read_config(configs[0], builder) if configs else Config(_from_folders(path, builder))
+    )
     files = sorted({file for part in images.values() for file in part}, key=path_order)
     if not files:
         raise UserError(f"{path} holds no images.")
     root = path.parent if path.is_file() else path
-    names = config.get("names") or class_names(
-        root, _label_folder(files[0].parent)[1], child(root, "labels")
-    )
+    names = names or class_names(root, _label_folder(files[0].parent)[1], child(root, "labels"))
     if not names and root.resolve().name.lower() == "coco128":  # its archive has no class names
         names = re.split("[,\n]", _COCO)
-    rows = RowReader(range(len(names) if names else MAX_CLASSES), config.get("kpt_shape"))
+    rows = RowReader(range(len(names) if names else MAX_CLASSES), pose)
     samples, read_from, tops = _read_samples(files, rows, builder)
     rows.finish()
     parts = [(split, samples[file]) for split, part in images.items() for file in part]
@@ -110,8 +98,9 @@ def read(path: Path) -> Dataset:
 
 
 def _image_folders(root: Path) -> list[Path]:
-    if child(root, "images").is_dir():
-        return [child(f, "images") for _, f in places(root, lambda f: child(f, "images").is_dir())]
+    if (images := child(root, "images")).is_dir():
+        beside = (folder for _, folder in split_folders(root) if child(folder, "labels").is_dir())
+        return [images, *(child(folder, "images") for folder in beside)]
     found = [f for folder in subfolders(root) if (f := child(folder, "images")).is_dir()]
     names = [f.parent.name.lower() for f in found]  # a lone one is a wrapper, whatever its name
     return found if "train" in names or (len(names) > 1 and split_of(*names)) else []
@@ -141,88 +130,6 @@ def _from_folders(root: Path, builder: DatasetBuilder) -> dict[str, list[Path]]:
         for split in splits or ["train"]:
             images.setdefault(split, []).append(file)
     return images
-
-
-def _config(file: Path) -> dict[str, Any]:
-    """With `names` as a list, and `kpt_shape` as a count. A `download:` entry is never run."""
-    try:
-        # BaseLoader keeps text as text: a class called "no" or "007" stays so.
-        config = yaml.load(read_text(file), yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise UserError(f"{file} is not valid YAML: {error}") from None
-    if not isinstance(config, dict) or not config.get("train"):
-        raise UserError(f"{file} needs a 'train:' entry that names a folder of images.")
-    names: Any = config.get("names") or None
-    if isinstance(names, dict):
-        names = [names.get(str(index)) for index in range(len(names))]
-    if names and not (isinstance(names, list) and all(isinstance(n, str) for n in names)):
-        raise UserError(f"{file}: 'names' must be a list, or map 0, 1, 2, ... to names.")
-    with expecting(file, "'kpt_shape: [POINTS, 2 or 3]'"):
-        points, numbers = map(int, config.get("kpt_shape") or (0, 0))
-    pose = points * numbers if "kpt_shape" in config else None
-    return config | {"names": names, "kpt_shape": pose}
-
-
-def _from_yaml(
-    file: Path, config: dict[str, Any], builder: DatasetBuilder
-) -> dict[str, list[Path]]:
-    meant: dict[Path, tuple[str, ...]] = {}
-    listed: dict[str, list[Path]] = {}
-    lines: list[tuple[Path, str | None, str]] = []
-    for split in ("train", "val", "test"):
-        values = [value for key, value in config.items() if named_split(key) == split]
-        entries = [str(e) for value in values for e in (value if type(value) is list else [value])]
-        for entry in (entry for entry in entries if entry.lower() not in ("", "null", "~")):
-            place = _place(file, str(config.get("path", "")), entry, builder)
-            parts = PureWindowsPath(entry).parts
-            if place and meant.setdefault(place, parts) != parts:  # day1/images and day2/images
-                place = None
-            if place is None and split == "test" and "val" in listed:
-                builder.report("no-test-set", file)  # as in many exports
-            elif place is None:
-                raise UserError(
-                    f"{file} names {entry}, but {entry} does not exist here. Edit its '{split}:' "
-                    "line to give the images' folder, starting from the YAML file's own."
-                )
-            else:
-                listed.setdefault(split, []).extend(find_files(place))
-                lines += [
-                    (place, split, line) for line in (words(place) if place.is_file() else [])
-                ]
-    # A list's lines start from its folder. Those of CVAT or of another machine do not.
-    paths = [Path(os.path.normpath(at.parent / line.replace("\\", "/"))) for at, _, line in lines]
-    if not all(map(os.path.isfile, paths)):
-        there = zip(lines, paths, map(os.path.isfile, paths), strict=True)
-        known = [(at, None, str(p.absolute()) if ok else line) for (at, _, line), p, ok in there]
-        paths = Locator(file.parent, builder).locate(known)
-        if not file.is_absolute():  # as the folders' images are named
-            paths = [Path(os.path.relpath(path)) if path.is_file() else path for path in paths]
-    for (_, own, _), path in zip(lines, paths, strict=True):
-        listed[str(own)].append(path)
-    return listed
-
-
-def _place(file: Path, root: str, entry: str, builder: DatasetBuilder) -> Path | None:
-    """The folder or list that an entry means. Exports are moved about with their YAML inside."""
-    written = PureWindowsPath(entry)  # which knows both kinds of slash
-    literal = file.parent / root.replace("\\", "/") / entry.replace("\\", "/")
-    literal, parts = Path(os.path.normpath(literal)), written.parts[bool(written.anchor) :]
-    # The ends of a path from elsewhere that lie beside the file: val/images, but not its images.
-    ends = (
-        (Path(os.path.normpath(file.parent.joinpath(*parts[at:]))), parts[:at])
-        for at in range(len(parts) if written.anchor or ".." in parts else 1)
-        if ".." not in parts[at:] and not split_of(*parts[:at][-1:])
-    )
-    near, lost = next(((end, lost) for end, lost in ends if end.exists()), (None, ()))
-    if near is None or (literal.exists() and literal.samefile(near)):
-        return literal if literal.exists() else None
-    if literal.exists():  # Roboflow's entries start with a stray "../"
-        first, second = (near, literal) if lost == ("..",) and not root else (literal, near)
-        builder.report("two-places", file, entry, first, second)
-        return first
-    if set(lost) - {".."}:
-        builder.report("moved-path", file, entry, near)
-    return near
 
 
 def _label_folder(folder: Path) -> tuple[Path, Path]:
