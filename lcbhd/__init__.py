@@ -6,7 +6,7 @@ Names load on first use, so importing the package costs nothing and starts no de
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 _SUBMODULES = {"course", "data", "experiments", "losses", "metrics", "mmdet", "models", "nn"}
 _SUBMODULES |= {"evaluation", "ssm", "yolo"}

@@ -33,7 +33,7 @@ class TrainingConfig:
     workers: Count = 8
     # On the CPU; 0 for all. Their number changes the rounding, and so the run.
     threads: Annotated[int, within(0, 1024)] = 0
-    splits: str = "own"  # or test, trainval or seen: see `Dataset.with_splits`
+    splits: str = "own"  # or full, test, trainval or seen: see `Dataset.with_splits`
 
     def __post_init__(self) -> None:
         # In a crop two cells wide at the coarsest level, every cell touches the padding. The inner

@@ -8,8 +8,10 @@ from unittest import mock
 
 import pytest
 import torch
+from scene_folders import as_yolo
 
 import lcbhd
+from lcbhd.runs import Run
 
 lcbhd.yolo  # noqa: B018  (puts Ultralytics offline before any test imports it)
 
@@ -62,21 +64,7 @@ def tiny():
 @pytest.fixture(scope="session")
 def yolo_folder(tmp_path_factory):
     """Twenty generated scenes as a YOLO folder. Copy it before changing it."""
-    from PIL import Image
-
-    from lcbhd.detections import centre_form
-
-    root = tmp_path_factory.mktemp("données 图") / "toy"
-    (root / "images").mkdir(parents=True)
-    (root / "labels").mkdir()
-    dataset = lcbhd.data.scenes(20, size=64)
-    for sample in dataset.samples:
-        Image.fromarray(sample.image()).save(root / "images" / sample.name)
-        rows = zip(sample.labels, centre_form(sample.boxes) / 64, strict=True)
-        text = "".join(f"{label} {' '.join(map(str, box))}\n" for label, box in rows)
-        (root / "labels" / sample.name).with_suffix(".txt").write_text(text)
-    (root / "classes.txt").write_text("\n".join(dataset.classes))
-    return root
+    return as_yolo(lcbhd.data.scenes(20, size=64), tmp_path_factory.mktemp("données 图") / "toy")
 
 
 @pytest.fixture(scope="session")
@@ -97,3 +85,13 @@ def own_registry():
 
     yield forget
     forget()
+
+
+@pytest.fixture(scope="session")
+def learnt(tmp_path_factory):
+    """A run that really learns, in about ten seconds: its YOLO folder, and its comparison table."""
+    root = tmp_path_factory.mktemp("learnt")
+    folder = as_yolo(lcbhd.data.scenes(200, size=64), root / "scenes")
+    settings = {"recipe": "scenes", "epochs": 4, "imgsz": 64, "lr0": 0.006, "device": "cpu"}
+    table = lcbhd.compare({"lcbhd": {}}, folder, seeds=1, out=root / "out", **settings)
+    return types.SimpleNamespace(data=folder, table=table, run=Run(table.weights("lcbhd").parent))

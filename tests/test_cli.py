@@ -25,18 +25,13 @@ def cli(run, yolo_folder, tmp_path, monkeypatch, capsys):
     return call
 
 
-def test_predict_then_eval(cli, run, tmp_path):
+def test_predict(cli, run, tmp_path):
     assert cli("predict {weights} {data}/images --out 'my out' --conf 0")[0] == 0
     rows = json.loads((tmp_path / "my out/detections.json").read_text())
     assert {row["image_id"] for row in rows} == set(range(1, 21))
     assert rows[0]["file_name"] == "0001.png"
     assert np.linalg.eigvalsh([row["covariance"] for row in rows]).min() > 0
     assert Image.open(tmp_path / "my out/0020.png").size == (640, 640)
-    from_file = json.loads(
-        cli("eval --data {data} --pred 'my out/detections.json' --split val --json")[1]
-    )
-    from_weights = json.loads(cli("eval --data {data} --weights {weights} --json")[1])
-    assert from_file == from_weights and from_weights.items() <= run.metrics.items()
     assert "not an empty folder" in cli("predict {weights} {data}/images --out 'my out'")[2]
 
 
@@ -95,7 +90,7 @@ def test_mistakes_get_a_short_message(cli, run, tmp_path, line, message):
     save_file({"a": torch.ones(1)}, "foreign.safetensors")
     save_file({"a": torch.ones(1)}, "future.safetensors", {"lcbhd_format": "99"})
     status, _, error = cli(line)
-    assert status == 1 and message in error.splitlines()[-1]
+    assert status == 1 and message in error.rpartition("lcbhd: ")[2]
     assert not (tmp_path / "ran").exists() and not (tmp_path / "runs").exists()
 
 

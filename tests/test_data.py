@@ -1,3 +1,4 @@
+import hashlib
 import shutil
 import struct
 import zlib
@@ -70,8 +71,10 @@ def test_yolo_round_trip(folder):
     dataset = load(folder)
     assert_same_labels(dataset, scenes(20, size=64))
     assert dataset.classes == ["car", "tank", "plane"] and not dataset.own_splits
-    assert names(dataset)["val"] == ["0005.png", "0010.png", "0015.png", "0020.png"]
-    assert names(dataset)["tune"] == ["0003.png", "0013.png"]
+    for split, samples in dataset.splits.items():  # the rule as data/README.md states it
+        for sample in samples:
+            n = int(hashlib.sha256(sample.source.read_bytes()).hexdigest()[:16], 16)
+            assert split == ("val" if n % 5 == 0 else "tune" if n % 10 == 3 else "train")
 
 
 @pytest.mark.parametrize(

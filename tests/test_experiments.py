@@ -8,15 +8,18 @@ import subprocess
 import sys
 from collections import defaultdict
 from dataclasses import asdict
+from functools import partial
 
 import numpy as np
 import pytest
+import torch
 from scipy import stats
 
 from lcbhd import UserError, experiments, models
 from lcbhd.cli import main
 from lcbhd.experiments import EXPERIMENTS, difference, formats, store
 from lcbhd.files import shipped
+from lcbhd.inference.cost import size
 
 TABLES = experiments.tables_of()
 OVERHEAD = ("nwpu-vhr-10", "scenes", "ai-tod")
@@ -152,7 +155,13 @@ def test_the_table_says_who_wins(tmp_path, lcbhd_ap, verdict):
 
 def test_lcbhd_costs_what_its_control_does_and_at_most_twice_the_baseline():
     for section in experiments.table("best").sections:
-        cost = {row: section.values(row, "gflops")[0] for row in section.runs}
+        cost = {}
+        for row in ("yolov8n", "control-input", "lcbhd-n"):  # as they are built today
+            (job,), record = section.part.jobs(row, [0]), section.runs[row][0]
+            imgsz = resolved(job.model, job.dataset, job.settings)[1]["imgsz"]
+            model = models.framework(job.model).build_model(job.model, 10).eval()
+            cost[row] = size(model, partial(model, torch.zeros(1, 3, imgsz, imgsz)))[1]
+            assert cost[row] == pytest.approx(record["cost"]["gflops"], rel=0.01)
         assert cost["lcbhd-n"] <= 2 * cost["yolov8n"]
         assert cost["control-input"] == pytest.approx(cost["lcbhd-n"], rel=0.05)
 

@@ -131,7 +131,7 @@ def test_imagenet_weights_give_torchvisions_features(name, depth, resnet, tmp_pa
         "lcbhd.mmdet.model.hf_hub_download", lambda *a: asked.append(a[0]) or tmp_path / "resnet"
     )
     model, image = build_model(name, 3, depth=depth, width=16).eval(), torch.randn(1, 3, 96, 96)
-    initialise(model, name, "imagenet", ["a", "b", "c"])
+    initialise(model, name, "imagenet", lcbhd.data.scenes(1))
     assert asked == [f"timm/resnet{depth}.tv_in1k"] and len(model.backbones()) == 1 + (depth == 50)
     with torch.no_grad():
         expected = torch.nn.Sequential(*list(original.children())[:-2])(image)

@@ -135,3 +135,11 @@ def test_every_import_in_its_lessons_resolves(code):
     assert len(lines) > 30
     for line in (line for line in lines if "(" not in line):
         exec(line, {"lcbhd": lcbhd})
+
+
+def test_its_weights_are_scored_on_their_own_test_set(stored, yolo_folder, tmp_path):
+    scores = lcbhd.evaluate(yolo_folder, stored / "lcbhd-n")
+    assert scores["images"] == 4 and "left_out_as_trained" not in scores
+    data = lcbhd.data.load(yolo_folder)
+    data = lcbhd.data.Dataset.from_samples(data.samples, data.classes, {"val": range(5)})
+    assert lcbhd.evaluate(data, stored / "lcbhd-n")["left_out_as_trained"] == 3  # 1, 2 and 4

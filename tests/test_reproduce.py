@@ -60,10 +60,11 @@ def miniatures(root):
 @pytest.mark.parametrize(
     "name, rule, sizes",
     [
-        ("ai-tod", "own", {"train": 2, "tune": 1, "val": 2, "test": 1}),
-        ("ai-tod", "trainval", {"train": 4, "tune": 1, "test": 1}),
-        ("dut-anti-uav", "test", {"train": 2, "tune": 1, "test": 1}),
-        ("coco128", "seen", {"train": 6, "tune": 1, "val": 6}),
+        ("visdrone", "own", {"train": 2, "tune": 1, "val": 2, "test": 1}),
+        ("visdrone", "full", {"train": 3, "tune": 0, "val": 2, "test": 1}),
+        ("ai-tod", "trainval", {"train": 5, "tune": 0, "test": 1}),
+        ("dut-anti-uav", "test", {"train": 3, "tune": 2, "test": 1}),
+        ("coco128", "seen", {"train": 6, "tune": 0, "val": 6}),
     ],
 )
 def test_the_papers_splits(tmp_path, name, rule, sizes):
@@ -80,13 +81,16 @@ def test_a_clusters_run_is_gathered_and_shared(tmp_path):
     (line,) = experiments.commands("lcb-table3", **options)
     threads = torch.get_num_threads()
     assert main(shlex.split(line)[1:]) == 0 and torch.get_num_threads() == threads
+    (file,) = tmp_path.glob("out/runs/*/metrics.json")
+    metrics = json.loads(file.read_text())
+    metrics["protocols"]["ultralytics"]["R"] = 12.5  # two steps leave every score at zero
+    file.write_text(json.dumps(metrics))
     table = lcbhd.reproduce("lcb-table3", **options)
-    (record,), (folder,) = table.sections[0].runs["baseline"], (tmp_path / "out/runs").iterdir()
+    (record,) = table.sections[0].runs["baseline"]
+    assert table.sections[0].values("baseline", "R") == [12.5]
     assert (record["steps"], record["seed"], record["recipe"]["threads"]) == (2, 4, 1)
     assert record["cost"]["gflops"] == pytest.approx(8.09 * (64 / 640) ** 2, rel=0.01)
     assert record["cost"]["params"] == 3.008 and "ultralytics" in record["versions"]
-    scores = lcbhd.evaluate(tmp_path / "data/nwpu-vhr-10", folder, protocol="ultralytics")
-    assert table.sections[0].values("baseline", "R") == [scores["R"]]
     assert "but with batch=2" in str(table) and str(tmp_path) not in json.dumps(record)
     assert not experiments.commands("lcb-table4", **options | {"rows": ["ciou"]})
 

@@ -27,11 +27,16 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_a_run_records_itself(run):
-    assert run.plan["splits"]["val"] == ["0005.png", "0010.png", "0015.png", "0020.png"]
+def test_a_run_records_itself(run, yolo_folder):
+    test_set = lcbhd.data.load(yolo_folder).with_splits("own").split("val")
+    assert run.plan["splits"]["val"] == [sample.name for sample in test_set]
     assert run.plan["recipe"]["box"] == 0.3
     assert [row["epoch"] for row in run.metrics["history"]] == [1, 2]
-    assert (run.metrics["split"], run.metrics["images"], run.metrics["cap"]) == ("val", 4, 100)
+    assert (run.metrics["split"], run.metrics["images"], run.metrics["cap"]) == (
+        "val",
+        len(test_set),
+        100,
+    )
     card, tensors = weights.read(run.folder)
     assert card.classes == ["car", "tank", "plane"]
     assert tensors["model.22.context.0.blocks.1.mamba.A_log"].dtype == torch.float32
@@ -55,7 +60,7 @@ def test_a_killed_run_resumes_to_the_same_weights(
             monkeypatch.setattr("os.fsync", die)
 
     if moment == "scoring":
-        monkeypatch.setattr("lcbhd.training.training._scores", die)
+        monkeypatch.setattr("lcbhd.training.fitting._scores", die)
     with pytest.raises(Killed):
         options = {"recipe": "laptop", "device": "cpu", "on_epoch": on_epoch}
         lcbhd.train("lcb-net-n", yolo_folder, tmp_path, **options, **tiny)
@@ -241,6 +246,7 @@ def test_a_run_from_before_a_setting_existed_resumes_but_not_on_other_splits(run
     stored, dataset = run.plan, lcbhd.data.load(yolo_folder)
     del stored["recipe"]["splits"], stored["recipe"]["threads"], stored["switches"]["merge"]
     assert make_plan("lcb-net-n", dataset, None, None, {}, stored)[0] == run.plan
+    dataset.splits = dict(dataset.splits)
     dataset.splits["train"].append(dataset.splits["val"].pop())
     for plan in (stored, run.plan):
         with pytest.raises(UserError, match="other values for splits"):

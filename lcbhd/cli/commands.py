@@ -39,7 +39,7 @@ def _settings(pairs: list[str], taken: set[str]) -> dict[str, str]:
 
 
 def train(pairs: list[str], **options: Any) -> None:
-    taken = {*_given(options), "out", "recipe", "init", "device", "on_epoch"}
+    taken = {*_given(options), "out", "recipe", "init", "device", "format", "on_epoch"}
     run = lcbhd.train(**_given(options), **_settings(pairs, taken))
     if distributed.rank():  # of torchrun's processes, the first keeps the files
         return
@@ -85,8 +85,8 @@ def reproduce(experiment: str | None, dry_run: bool, as_json: bool, **options: A
         print(experiments.overview(**where))
 
 
-def show(data: str, out: str | None, as_json: bool) -> None:
-    summary = lcbhd.data.show(data)
+def show(data: str, format: str | None, out: str | None, as_json: bool) -> None:
+    summary = lcbhd.data.show(data, format)
     if as_json:
         figures = {"figures": str(summary.save(out))} if out else {}
         print(json.dumps(summary.facts | figures, indent=2))

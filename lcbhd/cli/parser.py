@@ -8,7 +8,6 @@ import lcbhd
 from lcbhd.cli import commands
 
 Add = Callable[..., Any]  # a parser's `add_argument`
-DATA = "a dataset's folder or label file, or 'scenes' for generated ones"
 WEIGHTS = "a run's weights.safetensors, or its folder"
 DEVICE = "cpu, cuda, cuda:N or mps (default: a CUDA GPU if there is one)"
 JSON = {"action": "store_true", "dest": "as_json"}
@@ -36,6 +35,17 @@ def parse(words: Sequence[str]) -> dict[str, Any]:
     return vars(parser.parse_args(words))
 
 
+def _data(add: Add, name: str, **options: Any) -> None:
+    from lcbhd.data.formats import FORMATS
+
+    add(
+        name,
+        help="a dataset's folder, zip or label file, or 'scenes' for generated ones",
+        **options,
+    )
+    add("--format", choices=FORMATS, metavar="NAME", help=f"of the labels: {', '.join(FORMATS)}")
+
+
 def _lab(add: Add) -> None:
     add("folder", nargs="?", default="lessons", metavar="DIR", help="default: lessons")
     add("--solutions", action="store_true", help="with the exercises' answers")
@@ -51,7 +61,7 @@ def _train(add: Add) -> None:
     from lcbhd.recipes import RCNN_RECIPES, RECIPES
 
     add("model", metavar="MODEL", help=", ".join(MODELS))
-    add("--data", required=True, help=DATA)
+    _data(add, "--data", required=True)
     add("--out", metavar="DIR", help="default: a new folder in runs/")
     recipes = f"for YOLOs, {', '.join(RECIPES)}; for R-CNNs, paper, {', '.join(RCNN_RECIPES)}"
     add("--recipe", help=f"{recipes} (default: scenes for scenes, else paper, which needs a GPU)")
@@ -76,7 +86,7 @@ def _predict(add: Add) -> None:
 def _evaluate(add: Add) -> None:
     from lcbhd.metrics import PROTOCOLS
 
-    add("--data", required=True, help=DATA)
+    _data(add, "--data", required=True)
     add("--weights", help=WEIGHTS)
     add("--pred", help="COCO results, such as predict's, or a folder of VisDrone result files")
     add("--split", help="train, tune, val, test or all")
@@ -86,7 +96,7 @@ def _evaluate(add: Add) -> None:
 
 
 def _show(add: Add) -> None:
-    add("data", metavar="DATA", help=DATA)
+    _data(add, "data", metavar="DATA")
     add("--out", metavar="DIR", help="default: a new folder in runs/, or none with --json")
     add("--json", **JSON, help="print every figure as JSON")
 

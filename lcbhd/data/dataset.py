@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from lcbhd.data import arrays
 from lcbhd.data.checks import LabelChecker
 from lcbhd.data.problems import Problem
 from lcbhd.data.sample import Sample
-from lcbhd.data.splits import fixed_splits
+from lcbhd.data.splits import Rule, Splits, by_content
 from lcbhd.runtime.errors import UserError, require_choice
 
 
@@ -22,7 +22,7 @@ class Dataset:
     classes: list[str]
     class_ids: list[int]  # what the label files call each class; results files do the same
     samples: list[Sample]
-    splits: dict[str, list[Sample]]  # train, tune, and val or test or both
+    splits: Mapping[str, list[Sample]]  # train, tune, and val or test or both
     own_splits: bool = False  # whether its makers chose the test set
     overhead: bool = False  # seen from above, so that no side is up
     problems: list[Problem] = field(default_factory=list)  # what was left out
@@ -55,29 +55,41 @@ class Dataset:
         return "val" if "val" in self.splits else "test"
 
     def split(self, name: str) -> list[Sample]:
-        splits = self.splits | {"all": self.samples}
-        require_choice("split", name, splits)
-        if not splits[name]:
+        require_choice("split", name, [*self.splits, "all"])
+        if not (samples := self.samples if name == "all" else self.splits[name]):
             raise UserError(f"{self.name} has too few images ({len(self.samples)}) for '{name}'.")
-        return splits[name]
+        return samples
 
     def with_splits(self, rule: str) -> "Dataset":
-        """The splits that a paper used, where they are not the dataset's `own`.
+        """The splits for a run: the dataset's `own`, or those that a paper used.
 
-        `test` reports the test split, and `trainval` also trains on `val`. `seen` trains on every
+        `full` trains on the validation set too, as papers do. So does `test`, which reports the
+        test split and validates on `val`. `trainval` also trains on `val`. `seen` trains on every
         image and reports the same ones, which measures memory and not detection.
         """
-        require_choice("splits", rule, ["own", "test", "trainval", "seen"])
-        if rule == "own":
-            return self
-        train, tune = self.splits["train"], self.splits["tune"]
+        require_choice("splits", rule, ["own", "full", "test", "trainval", "seen"])
         if rule == "seen":
-            return replace(self, splits={"train": self.samples, "tune": tune, "val": self.samples})
-        if not self.splits.get("test"):
+            return replace(self, splits={"train": self.samples, "tune": [], "val": self.samples})
+        splits = self.splits
+        splits = replace(splits, for_a_run=True) if isinstance(splits, Splits) else splits
+        if rule == "own":
+            return replace(self, splits=splits)
+        train, val = splits["train"] + splits["tune"], splits.get("val", [])
+        if rule == "full":
+            return replace(self, splits={**splits, "train": train, "tune": []})
+        if not splits.get("test"):
             raise UserError(f"splits={rule} needs a labelled test split; {self.name} has none.")
-        if rule == "trainval":
-            train = train + self.splits.get("val", [])
-        return replace(self, splits={"train": train, "tune": tune, "test": self.splits["test"]})
+        train, tune = (train + val, []) if rule == "trainval" else (train, val)
+        return replace(self, splits={"train": train, "tune": tune, "test": splits["test"]})
+
+    def with_named_splits(self, names: Mapping[str, list[str]]) -> "Dataset | None":
+        """The splits that a run's run.json lists, or None if it lists images that are not here."""
+        samples = {sample.name: sample for sample in self.samples}
+        if any(name not in samples for part in names.values() for name in part):
+            return None
+        return replace(
+            self, splits={key: [samples[n] for n in part] for key, part in names.items()}
+        )
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{len(part)} {name}" for name, part in self.splits.items())
@@ -95,7 +107,7 @@ class DatasetBuilder(LabelChecker):
         classes: dict[int, str],
         parts: list[tuple[str, Sample]],
         name: str = "",
-        group: Callable[[str], str] | None = None,
+        rule: Rule = by_content,
         **traits: Any,
     ) -> Dataset:
         """`classes` has names by id, and `parts` each sample with the split that its makers chose.
@@ -112,7 +124,7 @@ class DatasetBuilder(LabelChecker):
             self.report("unlabelled-test-set", path, len(listed.pop("test")))
         samples = list(dict.fromkeys(sample for split, sample in parts if split in listed))
         _name_apart(samples)
-        splits, own_splits = _split(listed, group)
+        splits = _split(listed, rule)
         uses, spellings = Counter(classes.values()), dict[str, str]()
         for text in uses:
             if (first := spellings.setdefault(text.casefold(), text)) != text:
@@ -121,25 +133,19 @@ class DatasetBuilder(LabelChecker):
             name or path.resolve().stem, format,
             [text if uses[text] == 1 else f"{text} ({key})" for key, text in classes.items()],
             list(classes), samples, splits,
-            own_splits=own_splits, problems=self.problems, suspects=self.suspects,
-            others=self.others, **traits,
+            own_splits=bool(splits.own.keys() - {"tune"}),
+            problems=self.problems, suspects=self.suspects, others=self.others, **traits,
         )  # fmt: skip
 
 
-def _split(
-    listed: dict[str, list[Sample]], group: Callable[[str], str] | None
-) -> tuple[dict[str, list[Sample]], bool]:
-    """The makers' splits, completed by the fixed ones, and whether the makers chose a test set."""
-    own = {split: listed[split] for split in ("tune", "val", "test") if split in listed}
+def _split(listed: dict[str, list[Sample]], rule: Rule) -> Splits:
+    """The makers' splits, completed by automatic ones."""
+    own = {str(split): listed[split] for split in ("tune", "val", "test") if split in listed}
     # Such as COCO128's val, which is its training set, or a folder that has nothing but val.
     pool = listed.get("train", []) + listed.get("trainval", []) or next(iter(own.values()))
     own = {split: part for split, part in own.items() if not set(pool) <= set(part)}
-    scored, has_test_set = {s for part in own.values() for s in part}, bool(own.keys() - {"tune"})
-    rest = [sample for sample in dict.fromkeys(pool) if sample not in scored]
-    splits = fixed_splits(rest, not has_test_set, group)
-    if "tune" in own:
-        splits["train"] = splits["train"] + splits["tune"]
-    return splits | own, has_test_set
+    scored = {sample for part in own.values() for sample in part}
+    return Splits(own, [sample for sample in dict.fromkeys(pool) if sample not in scored], rule)
 
 
 def _name_apart(samples: list[Sample]) -> None:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from lcbhd.data.dataset import Dataset
 from lcbhd.data.sample import Sample
-from lcbhd.data.splits import fixed_splits
+from lcbhd.data.splits import Splits, by_name
 from lcbhd.runtime.errors import UserError
 
 PHOTOGRAPHS = ("grass", "gravel", "brick", "coffee", "rocket", "chelsea")  # CC0 or public domain
@@ -78,7 +78,7 @@ def scenes(
         samples.append(Sample(f"{number:04}.png", pixels, size, size, boxes, labels))
     classes = ["east", "west"] if far_cue else list(OUTLINES)
     ids = list(range(1, len(classes) + 1))
-    splits = fixed_splits(samples)
+    splits = Splits({}, samples, by_name)
     return Dataset("scenes", "scenes", classes, ids, samples, splits, True, overhead=not far_cue)
 
 

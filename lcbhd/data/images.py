@@ -104,6 +104,15 @@ def header(path: Path) -> Header:
         return found
 
 
+def preview(path: Path, side: int) -> np.ndarray:
+    """Rough pixels, at least `side` wide, any way up. A JPEG gives them without a full decoding."""
+    with _opened(path) as (image, _):
+        if isinstance(image, Image.Image) and image.format in ("JPEG", "MPO"):
+            image.draft("L", (side, side))
+            return np.asarray(image.convert("L"))
+    return read_image(path)
+
+
 def image_size(path: Path) -> tuple[int, int]:
     return header(path).size
 

@@ -3,12 +3,14 @@
 import re
 import tempfile
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lcbhd.data.dataset import Dataset
+from lcbhd.data.duplicates import Leak, describe_leaks, leaks
 from lcbhd.data.loading import load
 from lcbhd.data.sample import Sample
 from lcbhd.files import RUNS, new_folder, printable, write_atomically
@@ -28,6 +30,10 @@ def show(data: str | Path | Dataset, format: str | None = None) -> "Summary":
 class Summary:
     dataset: Dataset
     source: Path | None = None
+
+    @cached_property
+    def leaks(self) -> list[Leak]:
+        return leaks(self.dataset.splits)
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -51,6 +57,7 @@ class Summary:
             "class_boxes": np.bincount(labels, minlength=len(data.classes)).tolist(),
             "splits": {name: _totals(part) for name, part in data.splits.items()},
             "own_splits": data.own_splits,
+            "leaks": [vars(leak) for leak in self.leaks],
             "sizes": {"median": median, **dict(zip(SIZES, counts, strict=True))},
             "problems": [problem.facts() for problem in data.problems + data.suspects],
         }
@@ -77,6 +84,7 @@ class Summary:
             *(f"{key:>6} {count:>9,}  {name}" for key, count, name in classes),
             *(f"Left out {problem}." for problem in data.problems),
             *(f"Suspect, but kept: {problem}." for problem in data.suspects),
+            *describe_leaks(self.leaks, None),
             f"{len(data.problems)} left out, {len(data.suspects)} suspect.",
         ]
         return "\n".join(map(printable, lines))

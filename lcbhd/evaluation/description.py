@@ -19,6 +19,10 @@ def describe(scores: dict[str, Any]) -> str:
     if "P" in scores:
         text = "P {P:.1f}  R {R:.1f}, at IoU 0.5 and score {score_threshold:.3f}, where F1 is best"
         lines.append(text.format(**scores))
+    if count := scores.get("left_out_as_trained"):
+        lines.append(f"Left out {count} more images: the model was trained on them, or on copies.")
+    if count := scores.get("trained_on"):
+        lines.append(f"The model was trained on {count} of these images, so this is no test score.")
     if "usual_cap" in scores:
         lines.append(
             f"The ground truth exceeds this protocol's usual cap of {scores['usual_cap']}, so "

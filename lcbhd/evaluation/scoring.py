@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from lcbhd.data import Dataset, Sample, load
+from lcbhd.data import Dataset, load
+from lcbhd.data.training_record import trained_on
 from lcbhd.detections import Detections, results
 from lcbhd.detections.classes import by_name
+from lcbhd.evaluation.held_out import held_out, training_history, unseen
 from lcbhd.metrics import PROTOCOLS, coverage, score
 from lcbhd.runtime import progress
 from lcbhd.runtime.errors import UserError, require_choice
@@ -20,25 +22,26 @@ def evaluate(
     split: str | None = None,
     protocol: str | None = None,
     device: str | None = None,
+    format: str | None = None,
 ) -> dict[str, Any]:
     """Figures in percent, with the protocol, cap, split and image count that they rest on.
 
     The default split is the reported one, but `all` for `pred` on a dataset with none of its own.
+    With `weights`, a validation or test score leaves out the images that they were trained on.
     The default protocol is the dataset's. Detections with covariances also get their `coverage`.
     """
     if protocol is not None:
         require_choice("protocol", protocol, PROTOCOLS)
     if (weights is None) == (pred is None):
         raise UserError("Give either --weights or --pred.")
-    if (dataset := load(data)) is not data:
+    if (dataset := load(data, format)) is not data:
         note_problems(dataset)
-    split = split or (dataset.reported if weights or dataset.own_splits else "all")
-    samples = dataset.split(split)
-    if pred is not None:
-        root = None if dataset is data else Path(str(data)).expanduser()
-        found = results.read(Path(pred).expanduser(), dataset, samples, root)
-    elif weights is not None:
-        found = _run(weights, dataset, samples, device)
+    if weights is not None:
+        return _of_weights(weights, dataset, split, protocol, device)
+    root = None if dataset is data else Path(str(data)).expanduser()
+    dataset = dataset.with_splits("own")
+    split = split or (dataset.reported if dataset.own_splits else "all")
+    found = results.read(Path(str(pred)).expanduser(), dataset, dataset.split(split), root)
     return report(dataset, split, found, protocol)
 
 
@@ -62,9 +65,13 @@ def note_problems(dataset: Dataset, shown: int = 10) -> None:
         progress.note(f"Kept {len(dataset.suspects)} suspect labels: see `lcbhd data show`.")
 
 
-def _run(
-    weights: str | Path, dataset: Dataset, samples: list[Sample], device: str | None
-) -> list[Detections]:
+def _of_weights(
+    weights: str | Path,
+    dataset: Dataset,
+    split: str | None,
+    protocol: str | None,
+    device: str | None,
+) -> dict[str, Any]:
     from lcbhd.inference.detector import Detector  # scoring a file needs no detector framework
 
     detector = Detector.load(weights, device)
@@ -74,4 +81,19 @@ def _run(
         raise UserError(
             f"{weights} was not trained on these classes of {dataset.name}: {', '.join(missing)}."
         )
-    return [each.relabelled(labels) for each in detector.on_samples(samples)]
+    dataset, trained = training_history(dataset, weights, detector.card)
+    dataset = dataset.with_splits("own")
+    if split is None:  # after splits=trainval, `val` is spent and `test` remains
+        split = dataset.reported
+        split = (
+            "test"
+            if "test" in dataset.splits and not unseen(dataset.split(split), trained)
+            else split
+        )
+    if split in ("train", "all"):
+        seen = sum(trained_on(dataset.split(split), trained))
+        facts = {"trained_on": seen} if seen else {}
+    else:
+        dataset, facts = held_out(dataset, split, trained)
+    found = [each.relabelled(labels) for each in detector.on_samples(dataset.split(split))]
+    return report(dataset, split, found, protocol) | facts

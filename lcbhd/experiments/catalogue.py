@@ -19,14 +19,14 @@ def part(dataset: str, settings: str, minutes: float, **options: Any) -> Part:
 
 
 # The papers' datasets and recipes, for a GPU.
-VISDRONE = part("visdrone", "recipe=paper", 240)
-WIDERPERSON = part("widerperson", "recipe=paper", 240)
-NWPU = part("nwpu-vhr-10", "recipe=paper", 30)
+VISDRONE = part("visdrone", "recipe=paper splits=full", 240)
+WIDERPERSON = part("widerperson", "recipe=paper splits=full", 240)
+NWPU = part("nwpu-vhr-10", "recipe=paper splits=full", 30)
 COCO128 = part("coco128", "recipe=paper init=coco splits=seen", 10)
-COCO128_HELD_OUT = part("coco128", "recipe=paper init=coco", 10, paper="")
+COCO128_HELD_OUT = part("coco128", "recipe=paper init=coco splits=full", 10, paper="")
 DUT = part("dut-anti-uav", "recipe=paper splits=test", 180)
 AI_TOD = part("ai-tod", "recipe=ai-tod init=imagenet splits=trainval", 1800)
-VISDRONE_RCNN = part("visdrone", "recipe=visdrone init=imagenet", 360)
+VISDRONE_RCNN = part("visdrone", "recipe=visdrone init=imagenet splits=full", 360)
 
 # The same questions, for a CPU. One thread a run makes its figures repeat.
 _SHORT = "recipe=short threads=1"

@@ -17,7 +17,7 @@ _SIZES = ("imgsz", "crop")
 
 
 def as_text(changes: Changes, taken: tuple[str, ...] = ()) -> Settings:
-    for key in {"seed", "data", "out", "device", "resume", *taken} & {*(changes or ())}:
+    for key in {"seed", "data", "out", "device", "resume", "format", *taken} & {*(changes or ())}:
         raise UserError(f"{key} is the experiment's to set, or has an option. See --help.")
     return {key: str(value) for key, value in sorted((changes or {}).items()) if value is not None}
 

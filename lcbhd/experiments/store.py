@@ -46,6 +46,7 @@ def collect(job: Job, place: dict[str, str], run: Path, folder: Path) -> Record:
     plan, metrics = read_json(run / "run.json"), read_json(run / "metrics.json")
     recipe, history, splits = plan["recipe"], metrics["history"], plan["splits"]
     whole = math.ceil(len(splits["train"]) / recipe["batch"])
+    left_out = metrics.get("left_out_as_trained", 0)  # runs that differ in it are not comparable
     record = {
         "format": FORMAT,
         "id": job.id,
@@ -59,8 +60,9 @@ def collect(job: Job, place: dict[str, str], run: Path, folder: Path) -> Record:
         "extensions": plan.get("extensions", {}),
         "recipe": recipe,
         "steps": recipe["epochs"] * ((recipe["crop"] and recipe["steps"]) or whole),
-        "splits": {name: len(images) for name, images in splits.items()},
-        "checksum": zlib.crc32(json.dumps(splits).encode(), plan["labels"]),
+        "splits": {name: len(part) for name, part in splits.items()}
+        | {metrics["split"]: metrics["images"]},
+        "checksum": zlib.crc32(json.dumps(splits).encode(), plan["labels"] + left_out),
         "split": metrics["split"],
         "protocols": {name: _brief(scores) for name, scores in metrics["protocols"].items()},
         "tune_AP": history[-1].get("tune_AP"),

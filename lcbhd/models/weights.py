@@ -5,13 +5,14 @@ from dataclasses import asdict, field
 from pathlib import Path
 from typing import Annotated, Any, NotRequired
 
-from pydantic import PositiveFloat
+from pydantic import AfterValidator, PositiveFloat
 from pydantic.dataclasses import dataclass
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 from typing_extensions import TypedDict
 
+from lcbhd.data.training_record import validated
 from lcbhd.files import write_atomically
 from lcbhd.runtime.errors import UserError
 from lcbhd.runtime.settings import within
@@ -46,6 +47,8 @@ class Card:
     covariance_scale: PositiveFloat | None = None
     covariance_scale_50: PositiveFloat | None = None  # files of version 0.1 lack it
     extensions: dict[str, Extension] = field(default_factory=dict)  # by switch
+    # The images that it has been trained on: see `data.training_record`. Before 0.4, unknown.
+    trained_on: Annotated[str, AfterValidator(validated)] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if not len(self.classes) == len(self.class_ids) > 0:

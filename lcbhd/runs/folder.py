@@ -28,6 +28,11 @@ class Run:
         return self.folder / "checkpoint.pt"
 
     @property
+    def training_record(self) -> Path:
+        """Until the run finishes: the images that it and its starting weights are trained on."""
+        return self.folder / ".trained-on"
+
+    @property
     def plan_file(self) -> Path:
         return self.folder / "run.json"
 

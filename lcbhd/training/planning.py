@@ -27,8 +27,11 @@ def make_plan(
     init: str | Path | None,
     settings: dict[str, object],
     stored: Plan | None = None,
-) -> tuple[Plan, TrainingConfig]:
-    """A resumed run takes what is not given from `stored`, and refuses anything else."""
+) -> tuple[Plan, TrainingConfig, Dataset]:
+    """The plan, its recipe, and the dataset with its splits.
+
+    A resumed run takes what is not given from `stored`, and refuses anything else.
+    """
     if init is not None:
         init = str(init if init in PRETRAINED else Path(init).expanduser().resolve())
     if stored:
@@ -43,7 +46,11 @@ def make_plan(
     )
     if config.batch % distributed.count():
         raise UserError(f"{distributed.count()} processes cannot share batches of {config.batch}.")
-    splits = dataset.with_splits(config.splits).splits
+    # Another version's rules may split the same images otherwise.
+    older = (
+        stored and stored["lcbhd"] != __version__ and dataset.with_named_splits(stored["splits"])
+    )
+    dataset = older or dataset.with_splits(config.splits)
     plan = {
         "lcbhd": stored["lcbhd"] if stored else __version__,
         "model": model,
@@ -56,11 +63,11 @@ def make_plan(
         "labels": zlib.crc32(
             b"".join(s.boxes.tobytes() + s.labels.tobytes() for s in dataset.samples)
         ),
-        "splits": {key: [s.name for s in part] for key, part in splits.items()},
+        "splits": {key: [s.name for s in part] for key, part in dataset.splits.items()},
     }
     if stored:
         _require_same(plan, stored)
-    return plan, config
+    return plan, config, dataset
 
 
 def _require_same(plan: Plan, stored: Plan) -> None:

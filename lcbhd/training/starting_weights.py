@@ -4,6 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from lcbhd import models
+from lcbhd.data import Dataset
+from lcbhd.evaluation.held_out import training_history
 from lcbhd.models import weights
 from lcbhd.runtime import progress
 from lcbhd.runtime.errors import UserError
@@ -11,12 +13,15 @@ from lcbhd.training.planning import PRETRAINED
 
 
 def initialise(
-    network: Any, model: str, init: str, classes: list[str], trust_pickle: bool = False
-) -> None:
-    """Copy each tensor whose name and shape fit, and say which are new."""
-    tensors, their_classes = _read(network, model, init, trust_pickle)
+    network: Any, model: str, init: str, dataset: Dataset, trust_pickle: bool = False
+) -> str:
+    """Copy each tensor whose name and shape fit, and say which are new.
+
+    Returns the record of the images that those weights were trained on, as far as it is known.
+    """
+    tensors, their_classes, card = _read(network, model, init, trust_pickle)
     own = network.state_dict()
-    wanted = own.keys() - (set() if their_classes == classes else network.class_tensors())
+    wanted = own.keys() - (set() if their_classes == dataset.classes else network.class_tensors())
     fit = {k: v for k, v in tensors.items() if k in wanted and v.shape == own[k].shape}
     if next(iter(own)) not in fit:
         raise UserError(f"{init} is a network of another size than {model}.")
@@ -29,16 +34,17 @@ def initialise(
         f"Loaded {len(fit)} of {len(own)} tensors from {Path(*Path(init).parts[-2:])}. "
         + (f"The new ones are in {', '.join(new)}." if new else "None is new.")
     )
+    return training_history(dataset, init, card)[1] if card else ""
 
 
-def _read(network: Any, model: str, init: str, trust_pickle: bool) -> tuple[Any, list[str]]:
-    """Tensors and class names. A file's registered parts are not needed to copy its tensors."""
+def _read(network: Any, model: str, init: str, trust_pickle: bool) -> tuple[Any, ...]:
+    """Tensors, class names, and the card if the file is ours. No registered part is needed."""
     framework = models.framework(model)
     if init in PRETRAINED:
-        return framework.pretrained(model, init, network)
+        return *framework.pretrained(model, init, network), None
     try:
         card, tensors = weights.read(init)
-        return tensors, card.classes
+        return tensors, card.classes, card
     except weights.PickleError:
         if not trust_pickle:
             raise UserError(
@@ -46,7 +52,7 @@ def _read(network: Any, model: str, init: str, trust_pickle: bool) -> tuple[Any,
                 "it, add --trust-pickle (in Python, trust_pickle=True)."
             ) from None
     try:
-        return framework.read_checkpoint(Path(init))
+        return *framework.read_checkpoint(Path(init)), None
     except Exception as error:  # a pickle runs code, which can fail in any way
         library = models.spec(model).framework.libraries[0]
         raise UserError(f"Cannot read {init} as a checkpoint of {library}: {error!r}.") from None

@@ -7,6 +7,7 @@ from lcbhd.data.dataset import Dataset, DatasetBuilder
 from lcbhd.data.images import find_files
 from lcbhd.data.readers.folders import child, places
 from lcbhd.data.readers.labels import class_indices, number_table
+from lcbhd.data.splits import by_name
 from lcbhd.files import read_text
 from lcbhd.runtime.errors import UserError
 
@@ -47,4 +48,4 @@ def read(path: Path) -> Dataset:
         for file in files.values():
             builder.report("no-image", file)
     classes = dict(zip(IDS, CLASSES, strict=True))
-    return builder.dataset(path, "nwpu", classes, parts, "NWPU VHR-10", overhead=True)
+    return builder.dataset(path, "nwpu", classes, parts, "NWPU VHR-10", by_name, overhead=True)

@@ -9,6 +9,7 @@ from lcbhd.data.dataset import Dataset, DatasetBuilder
 from lcbhd.data.images import find_files, image_size, read_image
 from lcbhd.data.readers.folders import child, places, words
 from lcbhd.data.sample import Sample
+from lcbhd.data.splits import by_name
 from lcbhd.runtime.errors import UserError
 
 _LISTS = {"train": "train.txt", "tune": "val.txt", "test": "test.txt"}
@@ -30,7 +31,7 @@ def read(path: Path) -> Dataset:
         for file in find_files(child(folder, "images"))
     ]
     if not (lists := child(path, "idx_427")).is_dir():
-        return DatasetBuilder().dataset(path, "sirst", {1: "target"}, parts, "SIRST")
+        return DatasetBuilder().dataset(path, "sirst", {1: "target"}, parts, "SIRST", by_name)
     samples = {Path(sample.name).stem: sample for _, sample in parts}
     splits = {split: _listed(child(lists, name), samples) for split, name in _LISTS.items()}
     return Dataset("SIRST", "sirst", ["target"], [1], list(samples.values()), splits, True)

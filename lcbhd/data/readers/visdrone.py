@@ -1,6 +1,7 @@
 """VisDrone2019-DET (Zhu and colleagues, 2022), with or without its images."""
 
 import re
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from lcbhd.data.readers.folders import (
 )
 from lcbhd.data.readers.labels import SEPARATORS, class_indices, number_table
 from lcbhd.data.sample import Sample
+from lcbhd.data.splits import by_name
 from lcbhd.files import read_text
 from lcbhd.runtime.errors import UserError
 
@@ -42,7 +44,13 @@ def read(path: Path) -> Dataset:
     parts = [(split, s) for split, folder in folders for s in _samples(folder, path, builder)]
     classes = dict(enumerate(CLASSES, 1))
     return builder.dataset(
-        path, "visdrone", classes, parts, "VisDrone", _sequence, protocol="visdrone"
+        path,
+        "visdrone",
+        classes,
+        parts,
+        "VisDrone",
+        partial(by_name, group=_sequence),
+        protocol="visdrone",
     )
 
 

@@ -1,0 +1,91 @@
+"""Carrying out a planned run: the epochs, then calibration, the weights and the scores."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from lcbhd import models, recipes
+from lcbhd.data import Dataset
+from lcbhd.detections import Detections
+from lcbhd.evaluation import report
+from lcbhd.files import write_json
+from lcbhd.inference.cost import cost
+from lcbhd.inference.detector import Detector
+from lcbhd.metrics import PROTOCOLS, score
+from lcbhd.models import weights
+from lcbhd.runs import Run
+from lcbhd.runs.checkpointer import Checkpointer, History
+from lcbhd.runtime import devices, distributed, machine
+
+
+def fit(
+    run: Run,
+    plan: dict[str, Any],
+    recipe: recipes.TrainingConfig,
+    network: Any,
+    dataset: Dataset,
+    device: torch.device,
+    on_epoch: Callable[[History], None] | None,
+    trained_on: str,
+    facts: dict[str, int],
+) -> None:
+    """`trained_on` is the record of training images, and `facts` go with the scores."""
+    tune, started = dataset.splits["tune"], time.monotonic()
+    libraries = models.spec(plan["model"]).framework.libraries
+    about = machine.describe(device, *libraries) | {"device": device.type}
+    about["precision"] = str(devices.precision(device, recipe.amp, recipe.bf16))
+    card = weights.Card(
+        plan["model"],
+        plan["switches"],
+        dataset.classes,
+        dataset.class_ids,
+        recipe.imgsz,
+        extensions=plan["extensions"],
+        trained_on=trained_on,
+    )
+
+    latest: dict[int, list[Detections]] = {}  # on the validation set, by epoch
+
+    def review(model: torch.nn.Module, history: History) -> None:
+        nonlocal started
+        row = history[-1]
+        due = recipe.tune_every and (
+            row["epoch"] % recipe.tune_every == 0 or row["epoch"] == recipe.epochs
+        )
+        if due and any(len(sample.boxes) for sample in tune):
+            found = Detector(model, card).on_samples(tune, quiet=True)
+            latest.clear()
+            latest[int(row["epoch"])] = found
+            scores = score(tune, found, dataset.classes, default=dataset.protocol)
+            row.update(tune_AP=scores["AP"], tune_AP50=scores["AP50"])
+        row["seconds"], started = round(time.monotonic() - started, 2), time.monotonic()
+        if on_epoch:
+            on_epoch(history)
+
+    def finish() -> None:
+        detector = Detector(trained, card)
+        if models.resolve(card.model, card.switches)[1].covariance:
+            detector = detector.calibrated(tune, latest.get(recipe.epochs))
+        detector.save(run.weights)
+        scores = _scores(Detector.load(run.weights, str(device)), dataset) | facts
+        write_json(run.metrics_file, scores | {"machine": about, "history": checkpointer.history})
+        run.checkpoint.unlink()
+        run.training_record.unlink()
+
+    checkpointer = Checkpointer(recipe, run.checkpoint, review)
+    try:
+        trained = models.framework(card.model).fit(network, dataset, recipe, device, checkpointer)
+    finally:
+        checkpointer.bar.close()
+    distributed.on_rank_zero(finish)
+
+
+def _scores(detector: Detector, dataset: Dataset) -> dict[str, Any]:
+    """Under the dataset's protocol, then under each: papers that share a dataset count apart."""
+    samples = dataset.split(dataset.reported)
+    found = detector.on_samples(samples)
+    own = report(dataset, dataset.reported, found)
+    protocols = {name: score(samples, found, dataset.classes, name) for name in PROTOCOLS}
+    return own | {"protocols": protocols, "cost": cost(detector, samples)}
