@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import tifffile
 from PIL import Image
 
 from lcbhd.data import load
@@ -88,6 +89,9 @@ def seconds(form, images, count):
 
 
 def save_large(path):
+    if path.suffix == ".tif":
+        pixels = np.random.default_rng(0).integers(300, 2048, (10_000, 10_000, 3), np.uint16)
+        return tifffile.imwrite(path, pixels, extratags=[(0x0112, "H", 1, 6, True)])
     (exif := Image.Exif())[0x0112] = 6
     Image.new("I;16" if path.suffix == ".png" else "RGB", (10_000, 10_000)).save(path, exif=exif)
 
@@ -107,7 +111,7 @@ if __name__ == "__main__":
     if "memory" in options.formats:  # first: a child's peak starts from its parent's
         fresh = multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1)
         with tempfile.TemporaryDirectory() as folder, fresh:
-            for name in ("colour.jpg", "16-bit.png"):
+            for name in ("colour.jpg", "16-bit.png", "16-bit-colour.tif"):
                 fresh.apply(save_large, [Path(folder, name)])
                 peak = fresh.apply(peak_megabytes, [Path(folder, name)])
                 print(f"| 100 megapixels, {name}, on its side | {peak:.0f} MB |")
