@@ -2,8 +2,9 @@
 
 import json
 import os
+import secrets
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -13,6 +14,10 @@ from typing import Any
 from lcbhd.runtime.errors import UserError
 
 RUNS = Path("runs")
+
+
+class BusyError(UserError):
+    """Another process holds the folder."""
 
 
 def shipped(name: str) -> Path:
@@ -45,12 +50,16 @@ def has_results(folder: Path) -> bool:
     return any(not entry.name.startswith(".") for entry in folder.iterdir())
 
 
+def require_empty(folder: Path, advice: str = "") -> None:
+    if folder.exists() and (not folder.is_dir() or has_results(folder)):
+        raise UserError(f"{folder} is not an empty folder. Choose another --out{advice}.")
+
+
 def new_folder(out: str | Path | None, name: str, advice: str = "") -> Path:
     """`out`, if it is new or empty. Without it, the first free of runs/NAME, runs/NAME-2, ..."""
     if out is not None:
         folder = Path(out).expanduser()
-        if folder.exists() and (not folder.is_dir() or has_results(folder)):
-            raise UserError(f"{folder} is not an empty folder. Choose another --out{advice}.")
+        require_empty(folder, advice)
         folder.mkdir(parents=True, exist_ok=True)
         return folder
     RUNS.mkdir(exist_ok=True)
@@ -64,25 +73,54 @@ def new_folder(out: str | Path | None, name: str, advice: str = "") -> Path:
             folder = RUNS / f"{name}-{next(numbers)}"
 
 
+@contextmanager
+def held(folder: Path, doing: str) -> Iterator[None]:
+    """For one process at a time. The system lets go when a process dies, so work can resume."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(folder / ".lock", blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise BusyError(f"Another process is {doing} in {folder}. Choose another --out.") from None
+    try:
+        for left_by_a_killed_process in folder.glob(".*.partial"):
+            left_by_a_killed_process.unlink()
+        yield
+    finally:
+        lock.release()
+
+
 def write_atomically(path: Path, content: bytes | memoryview | Iterator[bytes]) -> None:
-    """A process killed at any moment leaves the old file or the new one, never a part."""
-    partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
-        file.writelines(content if isinstance(content, Iterator) else [content])
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+    """The old file or one whole new file, whenever a process is killed and however many write."""
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        with partial.open("xb") as file:
+            file.writelines(content if isinstance(content, Iterator) else [content])
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def encoded(text: str) -> bytes:
+    """As UTF-8. A file name's bytes that are not UTF-8 become escapes, which JSON reads back."""
+    return text.encode(errors="backslashreplace")
 
 
 def write_json(path: Path, value: object, indent: int | None = 2) -> None:
-    write_atomically(path, (json.dumps(value, indent=indent, ensure_ascii=False) + "\n").encode())
+    write_atomically(path, encoded(json.dumps(value, indent=indent, ensure_ascii=False) + "\n"))
 
 
 def read_json(path: Path) -> Any:
+    text = read_text(path)
     try:
-        return json.loads(read_text(path))
+        return json.loads(text)
     except json.JSONDecodeError as error:
         raise UserError(f"{path}, line {error.lineno}: not JSON ({error.msg}).") from None
+    except (RecursionError, ValueError):
+        raise UserError(f"{path} is nested too deeply, or holds too long a number.") from None
 
 
 def read_text(path: Path) -> str:

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from lcbhd.detections.boxes import TO_CORNERS, coco_boxes
+from lcbhd.detections.covariances import rounded
 
 LOWEST_SCORE = 0.001  # that a detector keeps: AP needs the whole precision-recall curve
+CONFIDENT = 0.25  # the score from which a covariance is calibrated, checked and stored in full
 # For each level of region, the rᵀ Σ⁻¹ r that bounds it if Σ is right: χ² with 4 degrees of freedom.
 LEVELS = {0.5: 3.3566939800333224, 0.9: 7.779440339734858}
 
@@ -44,6 +46,12 @@ class Detections:
         return Detections(np.zeros((0, 4)), np.zeros(0), np.zeros(0, np.int64))
 
     @staticmethod
+    def from_table(table: np.ndarray) -> "Detections":
+        """From rows of (left, top, width, height, score, class index)."""
+        corners = np.c_[table[:, :2], table[:, :2] + table[:, 2:4]]
+        return Detections(corners, table[:, 4], table[:, 5].astype(np.int64))
+
+    @staticmethod
     def join(several: Sequence["Detections"]) -> "Detections":
         """End to end. A field that any of the detections lacks is left out."""
         filled = [found for found in several if len(found)] or several
@@ -76,12 +84,16 @@ class Detections:
     def to_coco(
         self, image_id: int, file_name: str, class_ids: list[int], classes: list[str] | None = None
     ) -> list[dict[str, Any]]:
+        """Every number that a score depends on keeps all its digits."""
+        if (covariance := self.covariance) is not None:
+            covariance, faint = covariance.astype(float), self.scores < CONFIDENT
+            covariance[faint] = rounded(covariance[faint])
         columns = {
             "category_id": np.array(class_ids)[self.labels],
             "category": None if classes is None else np.array(classes, object)[self.labels],
             "bbox": coco_boxes(self.boxes),
             "score": self.scores,
-            "covariance": self.covariance,
+            "covariance": covariance,
             "calibration": self.calibration,
         }
         given = {key: column.tolist() for key, column in columns.items() if column is not None}

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from lcbhd.detections.boxes import TO_CORNERS, centre_form, nearby, overlap
+from lcbhd.detections.covariances import invertible
 from lcbhd.detections.detections import Detections
 
 SAME = 0.5  # the IoU from which two boxes of a class are taken for one object
@@ -23,9 +24,10 @@ def box_voting(kept: Detections, voters: Detections) -> Detections:
     """
     i, j = nearby(kept.boxes, kept.labels, voters.boxes, voters.labels)
     same = overlap(kept.boxes[i], voters.boxes[j]) >= SAME
+    same &= voters.scores[j] ** 2 > 0
     i, j = i[same], j[same]
     votes = csr_array((voters.scores[j] ** 2, (i, j)), (len(kept), len(voters)))
-    covariance = np.eye(4) if voters.raw_covariance is None else voters.raw_covariance
+    covariance = np.eye(4) if voters.raw_covariance is None else invertible(voters.raw_covariance)
     precision = np.broadcast_to(np.linalg.inv(covariance), (len(voters), 4, 4))
     pull = np.einsum("nab,nb->na", precision, centre_form(voters.boxes))
     moved, boxes = np.unique(i), kept.boxes.copy()

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,10 +11,12 @@ import torch
 from lcbhd import models
 from lcbhd.data import Sample
 from lcbhd.detections import LEVELS, Detections
+from lcbhd.detections.pruning import pruned
+from lcbhd.inference.storing import Tensors, storable
 from lcbhd.metrics.calibration import MIN_IMAGES, MIN_MATCHES, calibrate
 from lcbhd.models import extensions, weights
 from lcbhd.runtime import devices, progress
-from lcbhd.runtime.errors import UserError
+from lcbhd.runtime.errors import DIVERGED, UserError
 from lcbhd.slicing import sliced
 
 
@@ -24,41 +27,53 @@ class Detector:
     model: torch.nn.Module
     card: weights.Card
     source: Path | None = None  # the file that it was loaded from
+    loaded: Tensors | None = None  # that file's tensors; the model's own have BatchNorms fused in
 
     @classmethod
     def load(cls, path: str | Path, device: str | None = None) -> "Detector":
         card, tensors = weights.read(path)
-        framework = models.framework(card.model)
-        switches = extensions.for_prediction(card.switches, card.extensions, path)
-        model = framework.build_model(card.model, len(card.classes), **switches)
+        _require_finite(tensors, path)
+        model = _build(card, path)
         try:
             model.load_state_dict(tensors)
         except RuntimeError:
             raise UserError(f"The tensors in {path} do not fit its model, {card.model}.") from None
         model.to(devices.choose(device)).freeze(card.classes)
-        return cls(model, card, Path(path).expanduser().absolute())
+        # Copies: the originals map the file, which may change, and which Windows could not replace.
+        loaded = {name: tensor.clone() for name, tensor in tensors.items()}
+        source = Path(path).expanduser().absolute()
+        return cls(model, card, source, loaded)
 
     def save(self, path: str | Path) -> Path:
-        """Write a weights file with this card: `path`, or the usual one if `path` is a folder."""
-        # Loading fuses layers, so a loaded model's own tensors no longer have the stored layout.
-        tensors = weights.read(self.source)[1] if self.source else self.model.state_dict()
+        """Write the model as it is now, with this card, to `path` or to the usual file in a folder.
+
+        Changed tensors are stored. A changed architecture is refused, and hooks are not stored.
+        """
+        with torch.random.fork_rng([]):  # saving must not change a program's random draws
+            built = _build(self.card, path)
+        tensors = storable(self.model, built, self.card.classes, self.loaded)
+        _require_finite(tensors, "the model")
         file = weights.locate(path)
         file.parent.mkdir(parents=True, exist_ok=True)
         weights.write(file, self.card, tensors)
         return file
 
     def __call__(self, image: np.ndarray, slice: int | None = None) -> Detections:
-        """For (height, width, 3) RGB bytes: every box down to a score of 0.001.
+        """For (height, width, 3) RGB bytes: boxes down to a score of 0.001, best first.
 
         With `slice`, the network sees the image in overlapping squares of that many pixels.
         """
         if getattr(image, "dtype", None) != np.uint8 or image.shape[2:] != (3,) or not image.size:
             raise UserError("An image must be a uint8 array of shape (height, width, 3).")
-        return next(self.stream([image])) if slice is None else sliced(self.stream, image, slice)
+        if slice is None:
+            return next(self.stream([image]))
+        found = sliced(self.stream, image, slice)
+        return pruned(found, image.size // 3) if max(image.shape) > slice else found
 
     def stream(self, images: Iterable[np.ndarray]) -> Iterator[Detections]:
         card = self.card
         for found in models.framework(card.model).detect(self.model, images, card.imgsz):
+            found = pruned(found, card.imgsz**2)
             if found.raw_covariance is not None and (scale := card.covariance_scale):
                 factors = [card.covariance_scale_50 or scale, scale]
                 found.calibration = np.tile(factors, (len(found), 1))
@@ -89,3 +104,14 @@ class Detector:
         half, most = factors
         card = replace(self.card, covariance_scale=most, covariance_scale_50=half)
         return replace(self, card=card)
+
+
+def _build(card: weights.Card, path: str | Path) -> Any:
+    switches = extensions.for_prediction(card.switches, card.extensions, path)
+    return models.framework(card.model).build_model(card.model, len(card.classes), **switches)
+
+
+def _require_finite(tensors: Tensors, owner: object) -> None:
+    for name, tensor in tensors.items():
+        if not tensor.isfinite().all():
+            raise UserError(f"The tensor {name} of {owner} is not finite. {DIVERGED}")

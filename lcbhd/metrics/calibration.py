@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from lcbhd.data import Sample
-from lcbhd.detections import LEVELS, Detections, centre_form
+from lcbhd.detections import CONFIDENT, LEVELS, Detections, centre_form
+from lcbhd.detections.covariances import invertible
 from lcbhd.metrics.matching import GroundTruth, match, owners
 
-MIN_SCORE, MIN_IOU = 0.25, 0.5
+MIN_SCORE, MIN_IOU = CONFIDENT, 0.5
 MIN_MATCHES = 20  # fewer say too little about a 90% quantile
 MIN_IMAGES = 10  # the errors in one image go together, so it is little more than one measurement
 RESAMPLES = 2000
@@ -36,7 +37,8 @@ def calibrate(samples: Sequence[Sample], found: Sequence[Detections], level: Any
     if len(errors) < MIN_MATCHES or len(set(images)) < MIN_IMAGES:
         return None
     ideal = np.vectorize(LEVELS.__getitem__)(level)  # the same quantile of χ²
-    return (np.quantile(errors, level) / ideal).tolist()
+    factors = np.quantile(errors, level) / ideal
+    return factors.tolist() if (factors > 0).all() else None  # errors of 0 measure no spread
 
 
 def coverage(samples: Sequence[Sample], found: Sequence[Detections]) -> dict[str, Any]:
@@ -79,5 +81,5 @@ def _matched(
     if (covariance := sure.raw_covariance if raw else sure.covariance) is None:
         return np.zeros(0), sure[:0], images[:0]
     residuals = (centre_form(sure.boxes[i]) - centre_form(truth.boxes[j]))[..., None]
-    errors = (residuals * np.linalg.solve(covariance[i], residuals)).sum((1, 2))
+    errors = (residuals * np.linalg.solve(invertible(covariance[i]), residuals)).sum((1, 2))
     return errors, sure[i], images[i]

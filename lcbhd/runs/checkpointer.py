@@ -12,7 +12,7 @@ import torch
 from lcbhd.files import write_atomically
 from lcbhd.recipes import TrainingConfig
 from lcbhd.runtime import distributed, progress
-from lcbhd.runtime.errors import UserError
+from lcbhd.runtime.errors import DIVERGED, UserError
 
 History = list[dict[str, float]]
 
@@ -59,7 +59,7 @@ class Checkpointer:
     def record(self, model: Any, losses: dict[str, float]) -> None:
         epoch, total = len(self.history) + 1, sum(losses.values())
         if not math.isfinite(total):
-            raise UserError(f"The loss is not finite in epoch {epoch}. Try a lower lr0.")
+            raise UserError(f"The loss is not finite in epoch {epoch}. {DIVERGED}")
         self.history.append({"epoch": epoch, **losses})
         distributed.on_rank_zero(lambda: self.review(model, self.history))
         self.bar.set_postfix(epoch=epoch, loss=total, refresh=False)

@@ -1,15 +1,12 @@
 """A run's folder: claimed once, held by one process, and never overwritten."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from lcbhd.files import RUNS, read_json
+from lcbhd.files import RUNS, held, read_json
 from lcbhd.models import weights
 from lcbhd.runtime import distributed
 from lcbhd.runtime.errors import UserError
@@ -51,19 +48,8 @@ class Run:
         """Scores on the test set, and a `history` row for each epoch."""
         return read_json(self.metrics_file)
 
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        """The system lets go of the lock when a process dies, so a killed run can resume."""
-        lock = FileLock(self.folder / ".lock", blocking=False)
-        try:
-            if distributed.rank() == 0:
-                lock.acquire()
-        except Timeout:
-            raise UserError(f"Another process is training in {self.folder}.") from None
-        try:
-            yield
-        finally:
-            lock.release()
+    def held(self) -> AbstractContextManager[None]:
+        return nullcontext() if distributed.rank() else held(self.folder, "training")
 
 
 def latest(name: str) -> Path:

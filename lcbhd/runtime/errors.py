@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 INSTALL_ALL = 'run  pip install ".[all]"  in the project\'s folder'
+DIVERGED = "Training has diverged. Train again with a lower learning rate: --set lr0=..."
 
 
 class UserError(ValueError):

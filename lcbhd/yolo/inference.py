@@ -10,12 +10,14 @@ from torchvision.ops import batched_nms, box_convert
 
 from lcbhd.data.images import GREY, resize
 from lcbhd.detections import LOWEST_SCORE, Detections, voting
+from lcbhd.detections.covariances import invertible
 from lcbhd.losses import to_scale_tril
 from lcbhd.recipes import STRIDE
 from lcbhd.runtime import devices
+from lcbhd.runtime.errors import DIVERGED, UserError
 
 NMS_IOU = 0.6  # Ultralytics' 0.7 lets more duplicates of small objects through
-MAX_BOXES = 30_000  # the best-scoring candidates of an image that enter NMS; all survivors leave
+MAX_BOXES = 30_000  # the best-scoring candidates of an image that enter NMS
 BATCH_PIXELS, HELD_PIXELS = 2**18, 2**25  # in a batch, after and before resizing
 
 
@@ -41,6 +43,8 @@ def _detect_batch(model: Any, images: list[np.ndarray], imgsz: int) -> list[Dete
     device = next(model.parameters()).device
     batch = padded.permute(0, 3, 1, 2).contiguous(memory_format=devices.memory_format(device))
     decoded, raw = model(batch.to(device) / 255)
+    if not decoded.sum().isfinite():  # NMS would drop such boxes, and the image would seem empty
+        raise UserError(f"The model's boxes or scores are not finite. {DIVERGED}")
 
     def in_image(index: int, *parts: torch.Tensor) -> Detections:
         corners, scores, labels, cells = parts
@@ -52,7 +56,7 @@ def _detect_batch(model: Any, images: list[np.ndarray], imgsz: int) -> list[Dete
             strides = model.model[-1].strides[0, cells, None, None]
             in_pixels = to_scale_tril(raw["spread"][index].T[cells]) * strides
             scale_tril = in_pixels.cpu().double().numpy() * to_image[:, None]
-            found.raw_covariance = scale_tril @ scale_tril.transpose(0, 2, 1)
+            found.raw_covariance = invertible(scale_tril @ scale_tril.transpose(0, 2, 1))
         return found
 
     results, merge = [], model.switches.merge
