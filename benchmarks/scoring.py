@@ -31,11 +31,11 @@ def generated(images=200, objects=70, strays=150):
             found.append(row | {"bbox": near, "score": round(rng.random(), 6)})
             if index < objects:
                 truth.append(row | {"bbox": box.tolist(), "area": box[2] * box[3], "iscrowd": 0})
-    pictures = [
+    images = [
         {"id": i, "file_name": f"{i}.jpg", "width": 1360, "height": 765} for i in range(images)
     ]
     classes = [{"id": i, "name": str(i)} for i in range(1, 11)]
-    return {"images": pictures, "categories": classes, "annotations": truth}, found
+    return {"images": images, "categories": classes, "annotations": truth}, found
 
 
 def repeated(truth, found, copies, folder):
@@ -97,10 +97,10 @@ def scoring(files, folder):
             row(f"{protocol}, in memory", lcbhd.metrics.score, *case, protocol)
 
 
-def slicing(weights, picture, side, megapixels, folder):
+def slicing(weights, image, side, megapixels, folder):
     tile = (
-        Image.open(picture)
-        if picture
+        Image.open(image)
+        if image
         else Image.fromarray(lcbhd.data.scenes(1, side).samples[0].image())
     )
     for size in sorted(megapixels):

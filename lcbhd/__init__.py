@@ -3,13 +3,10 @@
 Names load on first use, so importing the package costs nothing and starts no detector framework.
 """
 
-from importlib import import_module
-from typing import Any
+from lcbhd.runtime import lazy
 
 __version__ = "0.4.0"
 
-_SUBMODULES = {"course", "data", "experiments", "losses", "metrics", "mmdet", "models", "nn"}
-_SUBMODULES |= {"evaluation", "ssm", "yolo"}
 _HOMES = {
     "selective_scan": "ssm",
     "bdl_loss": "losses",
@@ -27,14 +24,4 @@ _HOMES = {
 }
 __all__ = list(_HOMES)
 
-
-def __getattr__(name: str) -> Any:
-    if name in _SUBMODULES:
-        return import_module(f"lcbhd.{name}")
-    if name in _HOMES:
-        return getattr(import_module(f"lcbhd.{_HOMES[name]}"), name)
-    raise AttributeError(f"module 'lcbhd' has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return sorted({*_SUBMODULES, *_HOMES, "__version__"})
+__getattr__, __dir__ = lazy.attributes(__name__, _HOMES)

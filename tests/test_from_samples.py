@@ -37,7 +37,8 @@ def as_tensors(s):
 )
 def test_every_form_gives_the_same_dataset(form):
     dataset = Dataset.from_samples(map(form, SCENES.samples), SCENES.classes)
-    assert names(dataset) == names(SCENES) and not dataset.own_splits and not dataset.problems
+    assert names(dataset) == names(Dataset.from_samples(SCENES.samples, SCENES.classes))
+    assert all(names(dataset).values()) and not dataset.own_splits and not dataset.problems
     for new, old in zip(dataset.samples, SCENES.samples, strict=True):
         assert new is not old and np.array_equal(new.image(), old.image())
         assert (

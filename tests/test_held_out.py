@@ -147,7 +147,10 @@ def test_small_objects_on_a_plain_ground_are_not_copies(noise):
         images[f"{n}.png"] = image = rng.normal(90, noise, (96, 96)).clip(0).astype(np.uint8)
         image[10 + 3 * n : 16 + 3 * n, 5 + n * 7 % 31 :][:, :6] = 255
     dataset = named(images)
-    assert not leaks({"train": dataset.samples[::2], "val": dataset.samples[1::2]})
+    found = leaks({"train": dataset.samples[::2], "val": dataset.samples[1::2]})
+    # Without noise, image 21 is image 6 after a quarter turn and a shift of one pixel.
+    turned = [] if noise else [("21.png", "6.png")]
+    assert [(leak.image, leak.training_image) for leak in found] == turned
 
 
 def test_leaks_in_a_users_own_splits_are_named_and_not_scored(tmp_path, tiny, capsys, scored):

@@ -218,7 +218,7 @@ def test_pruning_bounds_any_model_but_leaves_room_in_a_large_image():
 def test_a_weak_models_file_is_small_and_scores_as_its_weights_do(tmp_path):
     file, dataset = weak(tmp_path, imgsz=256, name="yolov8n-p2"), lcbhd.data.scenes(5, 256)
     sample = dataset.samples[0]
-    dataset.splits["val"] = [sample]
+    dataset.splits = {**dataset.splits, "val": [sample]}
     Image.fromarray(sample.image()).save(tmp_path / sample.name)
     for side in (128, None):
         out = lcbhd.predict(file, tmp_path / sample.name, tmp_path / str(side), slice=side)

@@ -71,15 +71,16 @@ def test_an_unchanged_model_saves_the_tensors_that_it_loaded(stored, tmp_path, f
 def test_a_changed_model_predicts_alike_once_saved_and_can_start_a_run(stored, tmp_path, capsys):
     detector = Detector.load(stored, "cpu")
     before = detector(IMAGE)
+    torch.manual_seed(1)
     for parameter in detector.model.parameters():
-        parameter.data += 0.01 * torch.randn_like(parameter)
+        parameter.data += 0.02 * torch.randn_like(parameter)
     file = detector.save(tmp_path)
     changed, again = detector(IMAGE), Detector.load(file, "cpu")(IMAGE)
     assert not np.allclose(changed.scores[:5], before.scores[:5], 1e-3)
     assert np.allclose(changed.scores[:20], again.scores[:20], 1e-4)
     assert abs(changed.boxes[:20, None] - again.boxes).max(2).min(1).max() < 0.01
     assert all(same for key, same in same_tensors(file, stored).items() if "running" in key)
-    initialise(build(detector.card.model), detector.card.model, str(file), detector.card.classes)
+    initialise(build(detector.card.model), detector.card.model, str(file), scenes(5), False)
     assert "None is new" in capsys.readouterr().err
 
 

@@ -4,8 +4,8 @@ Names load on first use, so that `lcbhd lab` starts without torch or matplotlib.
 """
 
 import os
-from importlib import import_module
-from typing import Any
+
+from lcbhd.runtime import lazy
 
 QUICK = os.environ.get("LCBHD_QUICK") == "1"  # shortens training, and nothing else
 
@@ -20,12 +20,4 @@ _HOMES = {
 }
 __all__ = ["QUICK", *_HOMES]
 
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return sorted(__all__)
+__getattr__, __dir__ = lazy.attributes(__name__, _HOMES)

@@ -8,13 +8,15 @@ import matplotlib.pyplot as plt
 from lcbhd.course.figures import COLOURS
 from lcbhd.files import read_json
 
-_LOOKS = [("|", "black"), ("o", COLOURS["blue"]), ("s", COLOURS["orange"]), ("^", COLOURS["green"])]
+_COLOURS = ["black", *(COLOURS[name] for name in ("blue", "orange", "green", "purple"))]
+_LOOKS = list(zip("|os^D", _COLOURS, strict=True))
 
 
 def draw_cpu(path: Path) -> None:
     record = read_json(path)
     rows = [row for row in record["speed"] if row["layout"] == "channels last"]
     names = {"ms": "our kernel", "loop_ms": "PyTorch loop", "mambapy_ms": "mambapy"}
+    names["jax_ms"] = "JAX, compiled"
     _draw(record, rows, names, "one thread, float32, channels adjacent in memory")
 
 

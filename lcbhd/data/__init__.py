@@ -3,11 +3,10 @@
 Names load on first use, so that the command line lists `FORMATS` without an image library.
 """
 
-from importlib import import_module
-from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from lcbhd.data.formats import FORMATS
+from lcbhd.runtime import lazy
 
 _HOMES = {"Dataset": "dataset", "Problem": "problems", "Sample": "sample", "get": "downloads"}
 _HOMES |= {"load": "loading", "scenes": "generated", "show": "summary", "to_rgb": "pixels"}
@@ -23,14 +22,4 @@ if TYPE_CHECKING:
     from lcbhd.data.sample import Sample
     from lcbhd.data.summary import show
 
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    if name.isidentifier() and find_spec(f"{__name__}.{name}"):
-        return import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return sorted(__all__)
+__getattr__, __dir__ = lazy.attributes(__name__, _HOMES)

@@ -9,6 +9,7 @@ from mmdet.structures import DetDataSample
 
 from lcbhd.data.images import resize
 from lcbhd.detections import Detections
+from lcbhd.runtime.errors import DIVERGED, UserError
 
 
 def detect(model: Any, images: Iterable[np.ndarray], imgsz: int) -> Iterator[Detections]:
@@ -18,8 +19,14 @@ def detect(model: Any, images: Iterable[np.ndarray], imgsz: int) -> Iterator[Det
         ratio = np.divide(small.shape[1::-1], image.shape[1::-1]).tolist()
         about = DetDataSample(metainfo={"img_shape": small.shape[:2], "scale_factor": ratio})
         batch = {"inputs": [torch.from_numpy(small).permute(2, 0, 1)], "data_samples": [about]}
-        with torch.no_grad():
+        with torch.no_grad(), model.rpn_head.register_forward_hook(_require_finite):
             found = model.test_step(batch)[0].pred_instances.numpy()
         boxes = np.clip(found.bboxes, 0, np.array(image.shape[1::-1] * 2, np.float32))
         inside = (boxes[:, 2:] > boxes[:, :2]).all(1)  # not wholly in the padding
         yield Detections(boxes[inside], found.scores[inside], found.labels[inside])
+
+
+def _require_finite(head: Any, inputs: Any, outputs: Any) -> None:
+    """mmdet would drop such proposals, and the image would seem empty."""
+    if not all(level.isfinite().all() for part in outputs for level in part):
+        raise UserError(f"The model's boxes or scores are not finite. {DIVERGED}")

@@ -66,6 +66,7 @@ def fit(
 
     def finish() -> None:
         detector = Detector(trained, card)
+        detector(dataset.split("train")[0].image())  # a diverged model stops here, and is not saved
         if models.resolve(card.model, card.switches)[1].covariance:
             detector = detector.calibrated(tune, latest.get(recipe.epochs))
         detector.save(run.weights)
