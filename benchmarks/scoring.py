@@ -1,6 +1,7 @@
 """CPU time of scoring against pycocotools, and the time and memory of slicing.
 
 `scoring` takes COCO truth and results, or else generates dense scenes. `slicing` takes weights.
+`memory` scores generated detections for a test set of AI-TOD's size, as the end of a run does.
 """
 
 import argparse
@@ -18,7 +19,9 @@ import numpy as np
 from PIL import Image
 
 import lcbhd
-from lcbhd.detections import results
+from lcbhd.data import Dataset, Sample
+from lcbhd.detections import Detections, results
+from lcbhd.evaluation import report
 
 
 def generated(images=200, objects=70, strays=150):
@@ -76,8 +79,11 @@ def command(*arguments):
         [sys.executable, "-m", "lcbhd", *map(str, arguments)], check=True, stdout=subprocess.DEVNULL
     )
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    unit = 1 if sys.platform == "darwin" else 1024
-    return sum(after[:2]) - sum(before[:2]), after.ru_maxrss * unit / 1e9
+    return sum(after[:2]) - sum(before[:2]), gigabytes(after)
+
+
+def gigabytes(usage):
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
 def scoring(files, folder):
@@ -95,6 +101,32 @@ def scoring(files, folder):
         case = dataset.samples, results.read(pred, dataset, dataset.samples), dataset.classes
         for protocol in lcbhd.metrics.PROTOCOLS:
             row(f"{protocol}, in memory", lcbhd.metrics.score, *case, protocol)
+
+
+def memory(images, detections, folder):
+    """800 px images of 25 objects, and detections with covariances, of which 50 are on objects."""
+    rng = np.random.default_rng(0)
+
+    def boxes(count):
+        low = rng.uniform(0, 780, (count, 2))
+        return np.c_[low, low + rng.uniform(4, 20, (count, 2))]
+
+    def found(sample):
+        near = np.tile(sample.boxes, (2, 1)) + rng.normal(0, 1, (50, 4))
+        scores = np.r_[rng.random(50), rng.uniform(0.001, 0.05, detections - 50)]
+        labels = np.r_[sample.labels, sample.labels, rng.integers(8, size=detections - 50)]
+        every = np.r_[near, boxes(detections - 50)].astype(np.float32)
+        covariance = np.tile(np.eye(4), (detections, 1, 1))
+        return Detections(every, scores.astype(np.float32), labels, covariance)[np.argsort(-scores)]
+
+    samples = [
+        Sample(f"{n}", None, 800, 800, boxes(25), rng.integers(8, size=25)) for n in range(images)
+    ]
+    classes, splits = [*"abcdefgh"], {"test": samples}
+    dataset = Dataset("generated", "aitod", classes, [*range(8)], samples, splits, protocol="aitod")
+    label, protocols = f"{images} images of {detections} detections", lcbhd.metrics.PROTOCOLS
+    row(label, report, dataset, "test", map(found, samples), others=protocols)
+    print(f"Peak memory: {gigabytes(resource.getrusage(resource.RUSAGE_SELF)):.2f} GB")
 
 
 def slicing(weights, image, side, megapixels, folder):
@@ -126,6 +158,10 @@ if __name__ == "__main__":
     sub = commands.add_parser("scoring")
     sub.set_defaults(function=scoring)
     sub.add_argument("files", nargs="*", type=Path, metavar="TRUTH RESULTS")
+    sub = commands.add_parser("memory")
+    sub.set_defaults(function=memory)
+    sub.add_argument("--images", type=int, default=14_018)
+    sub.add_argument("--detections", type=int, default=3000, help="in each image")
     sub = commands.add_parser("slicing")
     sub.set_defaults(function=slicing)
     sub.add_argument("weights")

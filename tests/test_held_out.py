@@ -49,13 +49,13 @@ def video(photograph, prefix, frames):
 @pytest.fixture
 def scored(monkeypatch):
     """The samples that the last evaluation detected on."""
-    seen, on_samples = [], Detector.on_samples
+    seen, stream = [], Detector.stream_samples
 
-    def spy(self, samples, **options):
+    def spy(self, samples, *options):
         seen[:] = samples
-        return on_samples(self, samples, **options)
+        return stream(self, samples, *options)
 
-    monkeypatch.setattr(Detector, "on_samples", spy)
+    monkeypatch.setattr(Detector, "stream_samples", spy)
     return seen
 
 

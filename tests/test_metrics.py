@@ -290,6 +290,15 @@ def test_the_default_is_the_named_protocol_where_the_ground_truth_fits(protocol,
     assert metrics.score(*case, default=protocol) == metrics.score(*case, protocol)
 
 
+@every_protocol
+@pytest.mark.parametrize("chunk", [1, 100, 700])
+def test_matching_in_chunks_changes_no_figure(protocol, chunk, monkeypatch):
+    samples, found = random_case(chunk)
+    whole = metrics.score(samples, found, CLASSES, protocol)
+    monkeypatch.setattr(metrics.evaluator, "CHUNK", chunk)
+    assert metrics.score(samples, found, CLASSES, protocol) == whole and whole["AP"] > 0
+
+
 def test_a_cap_that_cuts_only_false_positives_gets_no_note():
     sample = crowded(100, 1)
     faint = Detections(sample.boxes + [0, 40, 0, 40], np.full(100, 0.01), sample.labels)

@@ -1,5 +1,6 @@
 """`lcbhd eval`: score a weights file, or a file of detections, on a dataset."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from lcbhd.data import Dataset, load
 from lcbhd.data.training_record import trained_on
-from lcbhd.detections import Detections, results
+from lcbhd.detections import CONFIDENT, Detections, results
 from lcbhd.detections.classes import by_name
 from lcbhd.evaluation.held_out import held_out, training_history, unseen
 from lcbhd.metrics import PROTOCOLS, coverage, score
@@ -46,13 +47,29 @@ def evaluate(
 
 
 def report(
-    dataset: Dataset, split: str, found: list[Detections], protocol: str | None = None
+    dataset: Dataset,
+    split: str,
+    found: Iterable[Detections],
+    protocol: str | None = None,
+    others: Iterable[str] = (),
 ) -> dict[str, Any]:
-    """As `evaluate`, from the detections for each image of the split."""
-    samples = dataset.split(split)
-    scores = score(samples, found, dataset.classes, protocol, default=dataset.protocol)
-    if any(len(each) and each.covariance is not None for each in found):
-        scores["coverage"] = coverage(samples, found)
+    """As `evaluate`, from the detections for each image of the split.
+
+    The scores under `others` go in `protocols`. Covariances are most of a detection's bytes, so
+    only those that coverage reads are held.
+    """
+    samples, boxes, confident, uncertain = dataset.split(split), [], [], False
+    for each in found:
+        boxes.append(Detections(each.boxes, each.scores, each.labels))
+        confident.append(each.above(CONFIDENT))
+        uncertain |= len(each) > 0 and each.raw_covariance is not None
+    scores = score(samples, boxes, dataset.classes, protocol, default=dataset.protocol)
+    if uncertain:
+        scores["coverage"] = coverage(samples, confident)
+    if others:
+        scores["protocols"] = {
+            name: score(samples, boxes, dataset.classes, name) for name in others
+        }
     return {"dataset": dataset.name, "split": split} | scores
 
 
@@ -95,5 +112,5 @@ def _of_weights(
         facts = {"trained_on": seen} if seen else {}
     else:
         dataset, facts = held_out(dataset, split, trained)
-    found = [each.relabelled(labels) for each in detector.on_samples(dataset.split(split))]
+    found = (each.relabelled(labels) for each in detector.stream_samples(dataset.split(split)))
     return report(dataset, split, found, protocol) | facts

@@ -79,9 +79,14 @@ class Detector:
                 found.calibration = np.tile(factors, (len(found), 1))
             yield found
 
-    def on_samples(self, samples: Sequence[Sample], quiet: bool = False) -> list[Detections]:
+    def stream_samples(
+        self, samples: Sequence[Sample], quiet: bool = False
+    ) -> Iterator[Detections]:
         shown = progress.bar(samples, "Detecting", unit="image", disable=quiet)
-        return list(self.stream(sample.image() for sample in shown))
+        return self.stream(sample.image() for sample in shown)
+
+    def on_samples(self, samples: Sequence[Sample], quiet: bool = False) -> list[Detections]:
+        return list(self.stream_samples(samples, quiet))
 
     def calibrated(
         self, samples: Sequence[Sample], found: Sequence[Detections] | None = None

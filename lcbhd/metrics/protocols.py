@@ -9,11 +9,9 @@ import numpy as np
 from lcbhd.data import Sample
 from lcbhd.detections import Detections
 from lcbhd.metrics import curves
-from lcbhd.metrics.matching import GroundTruth, area, in_ignored, match, owners
+from lcbhd.metrics.evaluator import ANY, Evaluator
+from lcbhd.metrics.matching import in_ignored
 from lcbhd.runtime.errors import UserError, require_choice
-
-THRESHOLDS = np.linspace(0.5, 0.95, 10)
-ANY = 1e5  # a side longer than any
 
 
 @dataclass(frozen=True)
@@ -60,12 +58,11 @@ def score(
     if len({type(sample.id) for sample in samples}) == 1:
         images.sort(key=lambda pair: pair[0].id or 0)  # pycocotools ranks equal scores by image id
     samples = [_without_ignored(sample) for sample, _ in images]
-    found = [each[~in_ignored(each.boxes, sample)] for sample, each in images]
+    found = [d[~in_ignored(d.boxes, s)] if len(s.ignored) else d for s, d in images]
     if not any(len(sample.boxes) for sample in samples):
         raise UserError(f"None of the {len(samples)} images to score has a labelled object.")
-    evaluator = _Evaluator(
-        samples, found, len(classes), rules, in_given_order=protocol == "visdrone"
-    )
+    per_image, in_given_order = rules.cap_per == "image", protocol == "visdrone"
+    evaluator = Evaluator(samples, found, len(classes), rules.ap, per_image, in_given_order)
     cap, fullest = rules.cap, evaluator.most_objects
     no_cap = max(fullest, int(evaluator.rank.max(initial=0)) + 1)
     if lifted := not exact and fullest > cap:
@@ -121,59 +118,6 @@ def coco_scores(
     samples: Sequence[Sample], found: Sequence[Detections], classes: Sequence[str]
 ) -> dict[str, Any]:
     return score(samples, found, classes, "coco")
-
-
-class _Evaluator:
-    """Every image's detections in one list, by class and then best first."""
-
-    def __init__(
-        self,
-        samples: Sequence[Sample],
-        found: Sequence[Detections],
-        classes: int,
-        rules: Protocol,
-        in_given_order: bool,
-    ) -> None:
-        joined = Detections.join([Detections(d.boxes, d.scores, d.labels) for d in found])
-        images, labels = owners(found), joined.labels.astype(int)
-
-        def share_a_cap(images: np.ndarray, labels: np.ndarray) -> np.ndarray:
-            return images if rules.cap_per == "image" else images * classes + labels
-
-        groups = share_a_cap(images, labels)
-        queue = np.lexsort((groups,) if in_given_order else (-joined.scores, groups))
-        rank = np.empty(len(joined), int)  # each detection's place in the queue for its cap
-        rank[queue] = np.arange(len(joined)) - groups[queue].searchsorted(groups[queue])
-        order = np.lexsort((-joined.scores, labels))
-        self.found, self.rank, self.rules = joined[order], rank[order], rules
-        self.starts = labels[order].searchsorted(np.arange(classes + 1))
-        self.truth = truth = GroundTruth.of(samples)
-        objects = share_a_cap(truth.images, truth.labels)[~truth.crowd]
-        self.most_objects = int(np.bincount(objects).max())
-        self.pairs = self.truth.candidates(self.found, images[order])
-
-    def tables(self, cap: int, low: float = 0, high: float = ANY) -> tuple[np.ndarray, ...]:
-        """For one size of object: each class's AP and recall by IoU, and its `curves.by_score`."""
-        truth, classes, counted = self.truth, len(self.starts) - 1, self.rank < cap
-        optional = truth.crowd | (truth.areas < low**2) | (truth.areas > high**2)
-        objects = np.bincount(truth.labels[~optional], minlength=classes)
-        pairs = tuple(column[counted[self.pairs[0]]] for column in self.pairs)
-        areas = area(self.found.boxes)
-        could_be_wrong = counted & (areas >= low**2) & (areas <= high**2)
-        ap, recall = np.full((2, classes, len(THRESHOLDS)), np.nan)
-        by_score = np.full((classes, 2, len(curves.SCORES)), np.nan)
-        for step, threshold in enumerate(THRESHOLDS):
-            matches = match(pairs, threshold, truth.crowd, optional)
-            right, judged = np.zeros(len(counted), bool), could_be_wrong.copy()
-            right[[*matches]] = judged[[*matches]] = ~optional[[*matches.values()]]
-            for label in np.flatnonzero(objects):
-                start, end = self.starts[label : label + 2]
-                rows, count = start + np.flatnonzero(judged[start:end]), objects[label]
-                ap[label, step] = self.rules.ap(*curves.curve(right[rows], count))
-                recall[label, step] = right[rows].sum() / count
-                if step == 0:
-                    by_score[label] = curves.by_score(right[rows], self.found.scores[rows], count)
-        return ap, recall, by_score
 
 
 def _without_ignored(sample: Sample) -> Sample:

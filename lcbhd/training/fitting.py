@@ -86,7 +86,5 @@ def fit(
 def _scores(detector: Detector, dataset: Dataset) -> dict[str, Any]:
     """Under the dataset's protocol, then under each: papers that share a dataset count apart."""
     samples = dataset.split(dataset.reported)
-    found = detector.on_samples(samples)
-    own = report(dataset, dataset.reported, found)
-    protocols = {name: score(samples, found, dataset.classes, name) for name in PROTOCOLS}
-    return own | {"protocols": protocols, "cost": cost(detector, samples)}
+    scores = report(dataset, dataset.reported, detector.stream_samples(samples), others=PROTOCOLS)
+    return scores | {"cost": cost(detector, samples)}
