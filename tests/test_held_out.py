@@ -132,6 +132,17 @@ def test_a_run_on_one_video_is_tested_on_its_end(capsys):
     assert {leak.split for leak in leaks(dataset.splits)} == {"tune"}
 
 
+@pytest.mark.parametrize("frames", [4, 8, 17])
+def test_cutting_one_video_keeps_each_frames_variants_together(frames):
+    stems = [f"clip_mp4-{n}_jpg.rf.{copy}" for n in range(frames) for copy in "abc"]
+    images = {f"{stem}.jpg": s.image() for stem, s in zip(stems, SCENES.samples, strict=False)}
+    dataset = named(images)
+    found = homes(dataset.with_splits("own"))
+    splits = np.reshape([found[name] for name in images], (frames, 3))
+    assert (splits == splits[:, :1]).all() and (splits[0, 0], splits[-1, 0]) == ("train", "val")
+    assert lcbhd.data.show(dataset).facts["splits"]["val"]["images"] == (splits == "val").sum()
+
+
 @pytest.mark.parametrize("count", range(2, 14))
 def test_a_run_on_a_few_images_has_some_to_train_and_to_test_on(count):
     dataset = named({s.name: s.image() for s in SCENES.samples[count : 2 * count]}).with_splits(

@@ -36,13 +36,17 @@ class Leak:
         )
 
 
+def photograph(sample: Sample) -> str:
+    """The file's stem, without the ending that marks an augmented variant."""
+    match = _VARIANT.fullmatch(stem := Path(sample.name).stem)
+    return match[1] or match[2] if match else stem
+
+
 def origin(sample: Sample) -> str:
     """The photograph or the video that a file's name says it comes from; else nothing."""
-    stem, found = Path(sample.name).stem, ""
-    for pattern in (_VARIANT, _FRAME):
-        if match := pattern.fullmatch(stem):
-            stem = found = match[1] or match[2]
-    return found
+    if match := _FRAME.fullmatch(stem := photograph(sample)):
+        return match[1] or match[2]
+    return "" if stem == Path(sample.name).stem else stem
 
 
 def name_order(sample: Sample) -> list[str]:

@@ -48,7 +48,7 @@ def _fingerprint(source: Path | np.ndarray | None) -> np.ndarray:
     content = source.read_bytes() if isinstance(source, Path) else source.tobytes()
     digest = int.from_bytes(hashlib.sha256(content).digest()[:8])
     small = _shrunk(grey.astype(np.float32), 64)
-    waves, clipped = _waves(small), _waves(small.clip(*np.percentile(small, [3, 97]).tolist()))
+    waves, clipped = _waves(small), _waves(small.clip(*np.percentile(small, [10, 90]).tolist()))
     plain = np.square(clipped).sum() < np.square(waves).sum() / 4
     # A wave that is all but absent, as in a plain drawing, must not agree with every other such.
     noise = np.random.default_rng(digest).normal(0, 0.01, waves.shape)

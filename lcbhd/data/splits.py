@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lcbhd.data.duplicates import groups, name_order, origin
+from lcbhd.data.duplicates import groups, name_order, origin, photograph
 from lcbhd.data.fingerprints import fingerprints
 from lcbhd.data.sample import Sample
 from lcbhd.runtime import progress
@@ -95,10 +95,11 @@ class Splits(Mapping[str, list[Sample]]):
         made = {name: [s for s in self.pool if homes[s] == name] for name in names}
         if not self.for_a_run or all(_enough(name, made[name], len(self.pool)) for name in names):
             return made
-        progress.note(
-            "These images are few, or are mostly frames and copies of a few, so the usual rule "
-            "leaves a split too small. They are dealt out evenly instead."
-        )
+        if len(self.pool) > 1:
+            progress.note(
+                "These images are few, or are mostly frames and copies of a few, so the usual "
+                "rule leaves a split too small. They are dealt out evenly instead."
+            )
         homes = _dealt(numbered, [name for name in SHARES if name in names], len(self.pool))
         return {name: [s for s in self.pool if homes.get(s, "train") == name] for name in names}
 
@@ -112,9 +113,12 @@ def _dealt(numbered: Groups, names: list[str], total: int) -> dict[Sample, str]:
     """Whole groups, in the order of their numbers. A set that is one video gives its end."""
     pieces: list[list[Sample]] = []
     for _, group in sorted(numbered, key=lambda pair: (len(pair[1]) < total / 2, pair[0])):
-        frames = np.array(sorted(group, key=name_order))
-        parts = np.array_split(frames, 10 if len(group) > max(total * 0.6, 9) else 1)
-        pieces += [part.tolist() for part in reversed(parts)]
+        frames: dict[str, list[Sample]] = {}  # each with its augmented variants
+        for sample in sorted(group, key=name_order):
+            frames.setdefault(photograph(sample), []).append(sample)
+        count = min(10, len(frames)) if len(group) > max(total * 0.6, 9) else 1
+        parts = np.array_split(np.array([*frames], object), count)
+        pieces += [[s for stem in part for s in frames[stem]] for part in reversed(parts)]
     pieces.sort(key=lambda piece: not any(len(sample.boxes) for sample in piece))
     homes: dict[Sample, str] = {}
     for name in names:

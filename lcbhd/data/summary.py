@@ -23,7 +23,7 @@ SHOWN = 6  # names of images without boxes
 def show(data: str | Path | Dataset, format: str | None = None) -> "Summary":
     """A notebook displays the result. Nothing is written until its `save` is called."""
     source = None if isinstance(data, Dataset) else Path(data).expanduser()
-    return Summary(load(data, format), source)
+    return Summary(load(data, format).with_splits("own"), source)  # the splits that a run gets
 
 
 @dataclass(repr=False)
