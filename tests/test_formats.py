@@ -5,7 +5,19 @@ import json
 import cv2
 import numpy as np
 import pytest
-from layouts import TRUTH, build, coco, percent, rows_of, save_image, task, write, xml
+from layouts import (
+    ONE_FILE,
+    TRUTH,
+    build,
+    coco,
+    one_file,
+    percent,
+    rows_of,
+    save_image,
+    task,
+    write,
+    xml,
+)
 
 from lcbhd import UserError
 from lcbhd.data import load
@@ -132,9 +144,23 @@ def test_cvat_shapes_and_subsets(read, tmp_path):
     assert [(problem.kind, problem.line) for problem in dataset.problems] == [("not-a-box", 8)]
 
 
+@pytest.mark.parametrize("form", ONE_FILE)
+@pytest.mark.parametrize("place", ["{}", "{}/labels"])
+def test_a_splits_empty_label_file_is_not_passed_over(tmp_path, form, place):
+    suffix = ONE_FILE[form][1:]
+    for split in ("train", "val"):
+        save_image(tmp_path / split / f"{split}1.jpg")
+    write(
+        tmp_path / (place.format("val") + suffix), one_file(form, {"val1.jpg": [(0, 1, 1, 9, 9)]})
+    )
+    write(tmp_path / (place.format("train") + suffix), "")
+    with pytest.raises(UserError, match=f"train.*{suffix} is (empty|not XML)"):
+        load(tmp_path)
+
+
 def test_labelme_shapes(read):
     listed = [
-        {"label": "a", "shape_type": "circle", "points": [[20, 10], [23, 14]]},
+        {"label": "a", "shape_type": "Circle ", "points": [[20, 10], [23, 14]]},
         {"label": "a", "group_id": 0, "points": [[1, 1], [5, 2], [3, 4]]},
         {"label": "a", "group_id": 0, "points": [[7, 7], [9, 7], [8, 9]]},
         {"label": "__ignore__", "shape_type": "rectangle", "points": [[40, 0], [50, 9]]},

@@ -97,9 +97,11 @@ def label_files(path: Path, suffixes: str | tuple[str, ...], sampled: bool = Fal
     tops = [path, *(folder for _, folder in split_folders(path))]
     inner = [f for top in tops for f in subfolders(top) if f.name.lower() in LABEL_FOLDERS]
     folders = [*tops, *inner, *(f for folder in inner for _, f in split_folders(folder))]
-    return sorted(
-        {f for at in folders for f in islice(files_in(at, suffixes), sampled * 20 or None)}
-    )
+    files = {f for at in folders for f in islice(files_in(at, suffixes), sampled * 20 or None)}
+    for file in () if sampled else files:  # no reader would take it, and its split would be lost
+        if (split_of(file.stem) or file.parent in tops[1:]) and not file.stat().st_size:
+            raise UserError(f"{file} is empty. Export these labels again, or remove the file.")
+    return sorted(files)
 
 
 def opening(file: Path) -> str:

@@ -52,7 +52,7 @@ def _shapes(file: Path, listed: Any, builder: DatasetBuilder) -> list[Shape]:
     found: dict[object, Shape] = {}
     for number, shape in enumerate(listed, 1):
         with expecting(place := Place(file, annotation=number), "a label, and (x, y) points"):
-            if (kind := shape.get("shape_type") or "polygon") not in _AREAS:
+            if (kind := (shape.get("shape_type") or "polygon").strip().lower()) not in _AREAS:
                 builder.report("not-a-box", place, kind)
                 continue
             name, points = shapes.class_name(shape["label"]), shape["points"]
