@@ -475,3 +475,10 @@ def test_results_for_another_split_are_not_scored_as_this_ones(yolo_folder, run,
 def test_ids_from_another_list_of_images_are_refused(real_data):
     with pytest.raises(UserError, match="up to 183, but VisDrone has 365"):
         evaluate(real_data / "visdrone-sample", pred=real_data / "evaluator/coco_results.json")
+
+
+@every_protocol
+def test_a_detection_that_is_inside_out_matches_nothing(protocol):
+    sample = Sample("a", None, 64, 64, np.array([[10.0, 10, 20, 20]]), np.array([0]))
+    found = Detections(np.array([[20.0, 10, 10, 20]]), np.array([0.9]), np.array([0]))
+    assert metrics.score([sample], [found], ["a"], protocol)["AP"] == 0

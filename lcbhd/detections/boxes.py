@@ -37,7 +37,7 @@ def nearby(
     keys = b_groups + 1j * x  # complex numbers sort by their real part first
     order = keys.argsort()
     first, last = (keys[order].searchsorted(a_groups + 1j * a[:, side]) for side in (0, 2))
-    counts = last - first
+    counts = (last - first).clip(0)  # a box that is inside out holds nothing
     i = np.arange(len(a)).repeat(counts)
     j = order[np.arange(len(i)) + (last - counts.cumsum()).repeat(counts)]
     inside = (a[i, 1] <= y[j]) & (y[j] <= a[i, 3])
