@@ -1,4 +1,4 @@
-"""How to train: the papers' recipes, and two for each framework that a CPU can finish."""
+"""How to train: the papers' recipes, and those that a CPU can finish."""
 
 from dataclasses import replace
 from typing import Annotated, Any, TypeVar
@@ -9,6 +9,7 @@ from lcbhd.runtime.errors import UserError, require_choice
 from lcbhd.runtime.settings import Count, Fraction, Gain, updated, within
 
 STRIDE = 32  # a backbone halves its input five times
+LONGEST = 2048  # pixels: under `zoom`, an image that would be longer is predicted in tiles
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class TrainingConfig:
     epochs: Annotated[int, within(1, 1_000_000)] = 200
     batch: Annotated[int, within(1, 4096)] = 16  # over all processes
     imgsz: Annotated[int, within(64, 4096)] = 640  # images are resized to this long side
+    zoom: Annotated[float, within(0, 16)] = 0.0  # or by this one factor, whatever their size
     seed: Annotated[int, within(0, 2**31)] = 0
     crop: int = 0  # train on crops this wide around objects; 0 for whole images
     steps: Count = 0  # iterations in an epoch of crops; 0 for one crop an image
@@ -25,10 +27,14 @@ class TrainingConfig:
     flipud: Fraction = 0.0
     transpose: Fraction = 0.0  # the chance of swapping x and y
     lr0: Fraction = 0.001
+    decay: Fraction = 0.0  # hold the rate, and lower it in this last share of the epochs; 0 for off
     momentum: Annotated[float, within(0, 0.9999)] = 0.937
     weight_decay: Gain = 0.0005
     amp: bool = True  # mixed precision, on a CUDA GPU
     bf16: bool = True  # with `amp`: bfloat16 if the GPU has it; otherwise float16
+    cpu_bf16: bool = (
+        False  # with `amp`: bfloat16 on a CPU too, which is slow unless it has that type
+    )
     tune_every: Count = 10  # epochs between scores on the validation set; 0 for never
     workers: Count = 8
     # On the CPU; 0 for all. Their number changes the rounding, and so the run.
@@ -42,6 +48,18 @@ class TrainingConfig:
             raise UserError(f"crop must be from {least} to 4096; got {self.crop}.")
         if self.imgsz % STRIDE or self.crop % STRIDE:
             raise UserError(f"imgsz and crop must be multiples of {STRIDE}, such as 256 or 640.")
+        if self.zoom and not self.crop:
+            raise UserError(
+                "zoom needs crops, because a batch has one size. Set zoom=0, or a crop."
+            )
+
+    def rate(self, epoch: int) -> float:
+        """With `decay`: the factor on the learning rate in an epoch, counted from 0."""
+        return min((self.epochs - epoch) / (int(self.decay * self.epochs) + 1), 1)
+
+    def long_side(self, own: int) -> int:
+        """What an image's long side is resized to."""
+        return max(round(own * self.zoom), 1) if self.zoom else self.imgsz
 
 
 @dataclass(frozen=True)
@@ -53,6 +71,8 @@ class Recipe(TrainingConfig):
 
     small_start: bool = False  # from scratch, boxes start 2 cells wide instead of 15
     muon: bool = False  # Muon in place of AdamW, for the narrower weight matrices
+    backbone_rate: Fraction = 0.1  # the factor on the learning rate of a timm backbone
+    frozen: bool = False  # keep the first stage of a timm backbone as it starts
     # The rest go to Ultralytics under these names.
     lrf: Fraction = 0.01
     warmup_epochs: Gain = 3.0
@@ -84,7 +104,10 @@ _CROPS = Recipe(
     small_start=True, muon=True, lr0=0.002, momentum=0.9, warmup_epochs=1.0, nbs=0, cls=1.0,
     mosaic=0.0, close_mosaic=0, translate=0.0, scale=0.15, hsv_s=0.3, hsv_v=0.2,
 )  # fmt: skip
+# `training.auto` completes an `auto` recipe from the labels and the machine.
+_AUTO: dict[str, Any] = {"epochs": 20, "steps": 50, "crop": 128, "decay": 0.5, "tune_every": 0}
 RECIPES = {
+    "auto": replace(_CROPS, **_AUTO, lr0=0.005),
     "paper": Recipe(),
     "laptop": replace(_CROPS, epochs=30, steps=100, imgsz=352, crop=128, tune_every=5),
     "short": replace(_CROPS, epochs=7, steps=50, imgsz=256, crop=96, lr0=0.008, tune_every=7),
@@ -98,13 +121,14 @@ _SHORT = replace(_SGD, adamw=True, lr0=3e-4, weight_decay=0.05, warmup_steps=30,
 _FEW = {"anchor_scale": 4, "proposals": 100}
 # name: (recipe, the switches that it sets, alike with and without HD-BSNet)
 RCNN_RECIPES: dict[str, tuple[RCNNRecipe, dict[str, Any]]] = {
+    "auto": (replace(_SHORT, **_AUTO), _FEW | {"proposals": 500}),
     "ai-tod": (replace(_SGD, epochs=36, imgsz=800), {"anchor_scale": 4}),
     "visdrone": (replace(_SGD, epochs=12, imgsz=1280), {"anchor_scale": 6}),
     "laptop": (replace(_SHORT, epochs=16, steps=100, imgsz=352), _FEW | {"proposals": 500}),
     "scenes": (replace(_SHORT, epochs=8, steps=60, imgsz=128), _FEW),
 }
 
-FOR_CPU = ("laptop", "short", "scenes")
+FOR_CPU = ("auto", "laptop", "short", "scenes")
 
 Chosen = TypeVar("Chosen", bound=TrainingConfig)
 

@@ -11,15 +11,16 @@ from math import ceil
 import numpy as np
 
 from lcbhd.detections import TO_CORNERS, Detections
-from lcbhd.detections.boxes import area, nearby, overlap
+from lcbhd.detections.boxes import area, nearby
+from lcbhd.detections.boxes import overlap as iou_of
 from lcbhd.metrics.matching import owners
 from lcbhd.runtime import progress
 from lcbhd.runtime.errors import UserError
 
 MIN_SIDE = 32
 OVERLAP = 1 / 4  # of a slice's side, at least
-MARGIN = 1 / 32  # of a slice's side: a box this near a seam may have been cut by it
-FITS = OVERLAP - 2 * MARGIN  # an object up to this size is clear of the seams in some slice
+MARGIN = 1 / 8  # of the overlap: a box this near a seam may have been cut by it
+FITS = 1 - 2 * MARGIN  # of the overlap: an object up to this size is whole in some slice
 GROWTH = 4
 SAME = 0.3  # the IoU from which two slices' boxes can be one object; a pixel costs tiny boxes much
 CREDIBLE = 0.1  # a view of an object is heeded if it has this share of the best view's score
@@ -33,7 +34,7 @@ def require_side(side: int) -> None:
         raise UserError(f"slice must be a whole number of pixels, {MIN_SIDE} or more; got {side}.")
 
 
-def sliced(detect: Detect, image: np.ndarray, side: int) -> Detections:
+def sliced(detect: Detect, image: np.ndarray, side: int, overlap: float = OVERLAP) -> Detections:
     """What `detect` finds in overlapping squares of `side` pixels, in the image's own pixels."""
     require_side(side)
     height, width = image.shape[:2]
@@ -42,32 +43,32 @@ def sliced(detect: Detect, image: np.ndarray, side: int) -> Detections:
     levels = [side]
     while levels[-1] < max(height, width):
         levels.append(GROWTH * levels[-1])
-    plan = [(own, window) for own in levels for window in _windows(width, height, own)]
-    windows, parts, cuts = np.array([window for _, window in plan]), [], []
-    shown = progress.bar(windows, "Slices", unit="slice")
+    plan = [(own, window) for own in levels for window in windows(width, height, own, overlap)]
+    corners, parts, cuts = np.array([window for _, window in plan]), [], []
+    shown = progress.bar(corners, "Slices", unit="slice")
     views = detect(image[top:bottom, left:right] for left, top, right, bottom in shown)
     for (own, window), found in zip(plan, views, strict=True):
         found.boxes = found.boxes + window[[0, 1, 0, 1]]
         gaps, sides = (window - found.boxes) * _OUTWARDS, found.boxes[:, 2:] - found.boxes[:, :2]
-        cut = (window != [0, 0, width, height]) & (gaps < MARGIN * own)
+        cut = (window != [0, 0, width, height]) & (gaps < MARGIN * overlap * own)
         # The next slice sees all of a short piece, and what lies beyond it.
-        keep = ~(cut & (gaps + np.tile(sides, 2) < FITS * own)).any(1)
+        keep = ~(cut & (gaps + np.tile(sides, 2) < FITS * overlap * own)).any(1)
         if own > side:  # a coarse level is only for what the one before may have cut
-            keep &= sides.max(1) > FITS * own / GROWTH
+            keep &= sides.max(1) > FITS * overlap * own / GROWTH
         parts.append(found[keep])
         cuts.append(cut[keep].any(1))
     found, cut = Detections.join(parts), np.concatenate(cuts)
     places = owners(parts)
     del parts
-    return _merged(found, cut, _objects(_links(found, cut, places, windows), places))
+    return _merged(found, cut, _objects(_links(found, cut, places, corners), places))
 
 
-def _windows(width: int, height: int, side: int) -> np.ndarray:
+def windows(width: int, height: int, side: int, overlap: float) -> np.ndarray:
     """(n, 4) corners: all of one size, and evenly spread."""
 
     def spans(length: int) -> list[tuple[int, int]]:
         spare = max(length - side, 0)
-        starts = np.linspace(0, spare, ceil(spare / (side - ceil(OVERLAP * side))) + 1).round()
+        starts = np.linspace(0, spare, ceil(spare / (side - ceil(overlap * side))) + 1).round()
         return [(int(start), min(int(start) + side, length)) for start in starts]
 
     return np.array([(x[0], y[0], x[1], y[1]) for y, x in product(spans(height), spans(width))])
@@ -96,8 +97,8 @@ def _links(
             (ours, a), (theirs, b) = (seen(place, shared[second]) for place in (first, second))
             m, n = nearby(a, found.labels[ours], b, found.labels[theirs])
             i, j = ours[m], theirs[n]
-            whole = overlap(found.boxes[i], found.boxes[j])
-            iou = np.where(cut[i] | cut[j], overlap(a[m], b[n]), whole)
+            whole = iou_of(found.boxes[i], found.boxes[j])
+            iou = np.where(cut[i] | cut[j], iou_of(a[m], b[n]), whole)
             pairs.append(np.c_[i, j][iou >= SAME])
             strengths.append((iou * trust[i] * trust[j])[iou >= SAME])
     return np.vstack(pairs)[np.argsort(-np.concatenate(strengths), kind="stable")].tolist()

@@ -128,11 +128,11 @@ def test_imagenet_weights_give_torchvisions_features(name, depth, resnet, tmp_pa
     original, asked = resnet().eval(), []
     save_file(original.state_dict(), tmp_path / "resnet")
     monkeypatch.setattr(
-        "lcbhd.mmdet.model.hf_hub_download", lambda *a: asked.append(a[0]) or tmp_path / "resnet"
+        "lcbhd.models.hub.imagenet_file", lambda name: asked.append(name) or tmp_path / "resnet"
     )
     model, image = build_model(name, 3, depth=depth, width=16).eval(), torch.randn(1, 3, 96, 96)
     initialise(model, name, "imagenet", lcbhd.data.scenes(1))
-    assert asked == [f"timm/resnet{depth}.tv_in1k"] and len(model.backbones()) == 1 + (depth == 50)
+    assert asked == [f"resnet{depth}.tv_in1k"] and len(model.backbones()) == 1 + (depth == 50)
     with torch.no_grad():
         expected = torch.nn.Sequential(*list(original.children())[:-2])(image)
         for backbone in model.backbones().values():
@@ -151,7 +151,7 @@ def test_the_papers_recipes(tmp_path, monkeypatch):
 
     start = resnet18().state_dict()
     save_file(start, tmp_path / "resnet")
-    monkeypatch.setattr("lcbhd.mmdet.model.hf_hub_download", lambda *_: tmp_path / "resnet")
+    monkeypatch.setattr("lcbhd.models.hub.imagenet_file", lambda *_: tmp_path / "resnet")
     options = SMALL | {"epochs": 1, "imgsz": 64, "rois": 8, "init": "imagenet", "recipe": "paper"}
     run = lcbhd.train("faster-rcnn", lcbhd.data.scenes(5, 64), tmp_path / "run", **options)
     end = weights.read(run.weights)[1]

@@ -162,7 +162,7 @@ def cluster(tmp_path_factory):
 def test_every_full_scale_run_takes_a_few_steps(names, cluster, tmp_path, monkeypatch):
     """In this process, by the commands that `reproduce` would start."""
     monkeypatch.setattr("lcbhd.yolo.model.cache_folder", lambda: cluster)
-    monkeypatch.setattr("lcbhd.mmdet.model.hf_hub_download", lambda *_: cluster / "resnet")
+    monkeypatch.setattr("lcbhd.models.hub.imagenet_file", lambda *_: cluster / "resnet")
     changes = BRIEF | ({"rois": 8, "proposals": 10} if names[0].startswith("hd") else {})
     options = {"out": tmp_path, "data_root": cluster, "device": "cpu", "seeds": [0]}
     for name in names:

@@ -39,7 +39,17 @@ def _settings(pairs: list[str], taken: set[str]) -> dict[str, str]:
 
 
 def train(pairs: list[str], **options: Any) -> None:
-    taken = {*_given(options), "out", "recipe", "init", "device", "format", "on_epoch"}
+    taken = {
+        *_given(options),
+        "model",
+        "minutes",
+        "out",
+        "recipe",
+        "init",
+        "device",
+        "format",
+        "on_epoch",
+    }
     run = lcbhd.train(**_given(options), **_settings(pairs, taken))
     if distributed.rank():  # of torchrun's processes, the first keeps the files
         return

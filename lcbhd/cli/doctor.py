@@ -12,7 +12,7 @@ from lcbhd.runtime.errors import INSTALL_ALL
 from lcbhd.ssm import choose_backend, mamba_cuda, selective_scan
 
 PACKAGES = (
-    *("torch", "torchvision", "numba", "ultralytics", "safetensors"),
+    *("torch", "torchvision", "numba", "ultralytics", "timm", "safetensors"),
     *("scikit-image", "matplotlib", "jupyterlab", "ipywidgets", "nbgrader", "mmdet", "mmengine"),
     *("mmcv-lite", "mmcv", "triton", "mamba-ssm"),
 )

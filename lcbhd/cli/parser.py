@@ -60,14 +60,15 @@ def _train(add: Add) -> None:
     from lcbhd.models import MODELS
     from lcbhd.recipes import RCNN_RECIPES, RECIPES
 
-    add("model", metavar="MODEL", help=", ".join(MODELS))
+    add("model", nargs="?", metavar="MODEL", help=f"{', '.join(MODELS)} (default: one of ours)")
     _data(add, "--data", required=True)
+    add("--minutes", type=float, metavar="M", help="how long the auto recipe trains (default: 10)")
     add("--out", metavar="DIR", help="default: a new folder in runs/")
     recipes = f"for YOLOs, {', '.join(RECIPES)}; for R-CNNs, paper, {', '.join(RCNN_RECIPES)}"
-    add("--recipe", help=f"{recipes} (default: scenes for scenes, else paper, which needs a GPU)")
+    add("--recipe", help=f"{recipes} (default: auto; paper for a named model on a GPU)")
     for name in ("epochs", "imgsz", "batch", "seed"):
         add(f"--{name}", type=int, metavar="N", help="default: the recipe's")
-    add("--init", help="a weights file, coco or imagenet (default: from scratch)")
+    add("--init", help="a weights file, imagenet, coco or scratch (default: said in the output)")
     add("--trust-pickle", action="store_true", help="let --init be a .pt file, which can run code")
     add("--resume", action="store_true", help="go on from the last whole epoch")
     add("--device", help=DEVICE)
@@ -79,7 +80,7 @@ def _predict(add: Add) -> None:
     add("source", metavar="SOURCE", help="an image or a folder")
     add("--out", metavar="DIR", help="default: a new folder in runs/")
     add("--conf", type=float, default=0.25, help="the lowest score drawn (default: 0.25)")
-    add("--slice", type=int, metavar="N", help="detect in overlapping tiles of N pixels")
+    add("--slice", type=int, metavar="N", help="tiles of N pixels (default: as the weights need)")
     add("--device", help=DEVICE)
 
 

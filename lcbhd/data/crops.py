@@ -15,7 +15,10 @@ from lcbhd.data.images import GREY, header, resize
 from lcbhd.recipes import TrainingConfig
 
 ANYWHERE = 0.1  # the share of crops aimed at no object, so that empty ground is learnt too
-CACHE_BYTES = 2**29  # of resized images, for each loader process
+CACHE_BYTES = 2**29  # of resized images, for each loader process; twice that for crops
+POOL = 256  # crops that wait their turn, where the cache cannot hold every image
+
+Item = tuple[Sample, np.ndarray, np.ndarray]
 
 
 class CropDataset:
@@ -32,7 +35,13 @@ class CropDataset:
         labels = np.concatenate([sample.labels for sample in samples])
         self.cumulative = np.cumsum(np.bincount(labels)[labels] ** -0.5).tolist()
         self.capacity = CACHE_BYTES // (3 * recipe.imgsz**2)  # the images that the cache holds
-        self.streamed = not recipe.crop and len(samples) > self.capacity  # read anew every epoch
+        if recipe.crop:
+            shapes = np.sort([(s.width, s.height) for s in samples])
+            pixels = np.mean([recipe.long_side(long) ** 2 * short / long for short, long in shapes])
+            self.capacity = max(int(2 * CACHE_BYTES / (3 * pixels)), 1)
+        self.overflows = len(samples) > self.capacity
+        self.streamed = self.overflows and not recipe.crop  # read anew every epoch
+        self.waiting: list[Item] = []
         self._resized = lru_cache(self.capacity)(self._read)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -43,12 +52,15 @@ class CropDataset:
         crops = self.recipe.steps * self.recipe.batch if self.recipe.crop else 0
         return crops or len(self.samples)
 
-    def __getitem__(self, index: int) -> tuple[Sample, np.ndarray, np.ndarray]:
-        if self.recipe.crop:
-            index, target = self._aim()
+    def __getitem__(self, index: int) -> Item:
+        if not self.recipe.crop:
+            return self._item(index)
+        return self._from_pool() if self.overflows else self._item(*self._aim())
+
+    def _item(self, index: int, target: np.ndarray | None = None) -> Item:
         sample, (image, ratio) = self.samples[index], self._resized(index)
         boxes = sample.boxes * ratio
-        if self.recipe.crop:
+        if target is not None:
             image, corner = self._crop(image, target * ratio)
             boxes -= np.tile(corner, 2)
         if random.random() < self.recipe.transpose:
@@ -57,7 +69,8 @@ class CropDataset:
 
     def _read(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         """The resized image, and the four factors that take a box of the sample's to it."""
-        sample, imgsz = self.samples[index], self.recipe.imgsz
+        sample = self.samples[index]
+        imgsz = self.recipe.long_side(max(sample.width, sample.height))
         zoomed = self.reach > 1
         if self.streamed and zoomed and (quick := _resized_jpeg(sample, imgsz)):
             return quick
@@ -71,6 +84,16 @@ class CropDataset:
         index = random.randrange(len(self.samples))
         sample = self.samples[index]
         return index, np.tile([random.random() * sample.width, random.random() * sample.height], 2)
+
+    def _from_pool(self) -> Item:
+        """Reading an image costs more than a crop does, so each one that is read gives several."""
+        while len(self.waiting) < min(POOL, len(self) // 8 + 1):
+            index, box = self._aim()
+            sample = self.samples[index]
+            more = min(max(sample.width * sample.height // 2**19, 3), POOL // 2)
+            others = random.choices(list(sample.boxes), k=more) if len(sample.boxes) else []
+            self.waiting += [self._item(index, each) for each in (box, *others)]
+        return self.waiting.pop(random.randrange(len(self.waiting)))
 
     def _crop(self, image: np.ndarray, box: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A square whose middle `crop` pixels hold the box's centre, and its top left corner."""

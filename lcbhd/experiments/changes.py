@@ -17,6 +17,8 @@ _SIZES = ("imgsz", "crop")
 
 
 def as_text(changes: Changes, taken: tuple[str, ...] = ()) -> Settings:
+    if "minutes" in (changes or ()):
+        raise UserError("Rows are compared after equal steps, so give epochs in place of minutes.")
     for key in {"seed", "data", "out", "device", "resume", "format", *taken} & {*(changes or ())}:
         raise UserError(f"{key} is the experiment's to set, or has an option. See --help.")
     return {key: str(value) for key, value in sorted((changes or {}).items()) if value is not None}

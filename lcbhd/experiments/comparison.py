@@ -13,6 +13,7 @@ from lcbhd.experiments.design import Experiment, Part, Settings, spelt
 from lcbhd.experiments.planning import runs_of
 from lcbhd.experiments.tables import Table
 from lcbhd.files import RUNS
+from lcbhd.recipes import RECIPES
 from lcbhd.runtime import progress
 from lcbhd.runtime.errors import UserError
 
@@ -40,11 +41,15 @@ def compare(
     the code of its registered parts are the same. The table and its figure go to `out`/tables.
     """
     from lcbhd.data import load
-    from lcbhd.training.planning import default_recipe
 
     dataset, out = load(data), Path(out).expanduser()
-    common = as_text({"model": model, "recipe": default_recipe(dataset)} | shared)
-    own = _checked(rows, common)
+    if not (
+        isinstance(rows, Mapping) and rows and all(isinstance(r, Mapping) for r in rows.values())
+    ):
+        raise UserError('Give rows such as {"baseline": {}, "mine": {"box_loss": "giou"}}.')
+    own = {str(row): as_text(settings) for row, settings in rows.items()}
+    common = _common(as_text({"model": model} | shared), own, dataset, device)
+    _check(own, common)
     content = _checksum(dataset)
     inputs = {row: content + _inputs(common | settings) for row, settings in own.items()}
     part = Part(dataset.name, common, 0, own, _seeds(seeds), inputs=inputs)
@@ -64,20 +69,36 @@ def compare(
     return table
 
 
-def _checked(rows: Mapping[str, Mapping[str, object]], common: Settings) -> dict[str, Settings]:
+def _common(
+    shared: Settings, own: dict[str, Settings], dataset: Any, device: str | None
+) -> Settings:
+    """`auto` chooses once, for all rows, and they train for equal steps and not for equal times."""
+    from lcbhd.runtime import devices
+    from lcbhd.training import defaults
+
+    where = devices.choose(device)
+    common = {"recipe": defaults.recipe(dataset, where)} | shared
+    if any((common | each)["recipe"] != "auto" for each in own.values()):
+        return common
+    given = {key: v for key, v in common.items() if key not in ("model", "recipe", "init")}
+    init = common.get("init")
+    if any((common | each)["model"] != common["model"] for each in own.values()):
+        init = common["init"] = init or defaults.SCRATCH  # or only our model would be pretrained
+    split = dataset.with_splits(given.get("splits", "own"))
+    chosen, _ = defaults.settings(common["model"], split, where, None, init, given)
+    for each in own.values():
+        each |= {"zoom": "0"} if "imgsz" in each and "zoom" not in each else {}
+    return as_text(chosen | {"epochs": RECIPES["auto"].epochs}) | common
+
+
+def _check(own: dict[str, Settings], common: Settings) -> None:
     """Every mistake is found now, and not when its row's turn comes."""
-    if not (
-        isinstance(rows, Mapping) and rows and all(isinstance(r, Mapping) for r in rows.values())
-    ):
-        raise UserError('Give rows such as {"baseline": {}, "mine": {"box_loss": "giou"}}.')
-    own = {str(row): as_text(settings) for row, settings in rows.items()}
     runs = {row: resolved(common | settings) for row, settings in own.items()}
     for a, b in combinations(runs, 2):
         if runs[a] == runs[b]:
             raise UserError(f"The rows {a} and {b} are the same run. Give one another setting.")
     if len({run["splits"] for run in runs.values()}) > 1:
         raise UserError("Rows are compared on the same images, so give `splits` to all of them.")
-    return own
 
 
 def _seeds(seeds: int | Iterable[int]) -> tuple[int, ...]:
@@ -107,9 +128,9 @@ def _checksum(dataset: Any) -> str:
 def _inputs(settings: Settings) -> str:
     """Checksums of the code and of the starting weights that these settings name."""
     from lcbhd.models.weights import locate
-    from lcbhd.training.planning import PRETRAINED
+    from lcbhd.training.defaults import NOT_FILES
 
-    if "init" not in settings or settings["init"] in PRETRAINED:
+    if settings.get("init") in NOT_FILES:
         return code_checksums(settings)
     if not (file := locate(settings["init"])).is_file():
         raise UserError(f"The starting weights {file} do not exist.")

@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import takewhile
 
 import cv2
@@ -26,7 +27,8 @@ def cost(detector: Detector, samples: Sequence[Sample]) -> dict[str, float]:
     The speed is the median over up to a second of these samples, with resizing and NMS.
     """
     square, seconds = cv2.resize(samples[0].image(), (detector.card.imgsz,) * 2), list[float]()
-    parameters, gflops = size(detector.model, lambda: detector(square))
+    as_it_is = Detector(detector.model, replace(detector.card, scale=None))
+    parameters, gflops = size(detector.model, lambda: as_it_is(square))
     for sample in takewhile(lambda _: sum(seconds) < 1, samples[:50]):
         image, started = sample.image(), time.perf_counter()
         detector(image)

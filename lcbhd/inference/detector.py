@@ -1,7 +1,8 @@
 """A trained model, ready for images."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,14 @@ from lcbhd.data import Sample
 from lcbhd.detections import LEVELS, Detections
 from lcbhd.detections.pruning import pruned
 from lcbhd.inference.storing import Tensors, storable
+from lcbhd.inference.tiling import tiled
 from lcbhd.metrics.calibration import MIN_IMAGES, MIN_MATCHES, calibrate
 from lcbhd.models import extensions, weights
 from lcbhd.runtime import devices, progress
 from lcbhd.runtime.errors import DIVERGED, UserError
-from lcbhd.slicing import sliced
+from lcbhd.slicing import require_side, sliced
+
+SHRUNK = 3  # weights that lack their scale say so when an image is shrunk by a larger factor
 
 
 @dataclass(eq=False, repr=False)
@@ -28,6 +32,7 @@ class Detector:
     card: weights.Card
     source: Path | None = None  # the file that it was loaded from
     loaded: Tensors | None = None  # that file's tensors; the model's own have BatchNorms fused in
+    _said: set[str] = field(default_factory=set)
 
     @classmethod
     def load(cls, path: str | Path, device: str | None = None) -> "Detector":
@@ -61,23 +66,65 @@ class Detector:
     def __call__(self, image: np.ndarray, slice: int | None = None) -> Detections:
         """For (height, width, 3) RGB bytes: boxes down to a score of 0.001, best first.
 
-        With `slice`, the network sees the image in overlapping squares of that many pixels.
+        An image is resized as in training, and one far larger than those is cut into tiles.
+        With `slice`, the network sees overlapping squares of that many pixels instead.
         """
         if getattr(image, "dtype", None) != np.uint8 or image.shape[2:] != (3,) or not image.size:
             raise UserError("An image must be a uint8 array of shape (height, width, 3).")
         if slice is None:
             return next(self.stream([image]))
-        found = sliced(self.stream, image, slice)
-        return pruned(found, image.size // 3) if max(image.shape) > slice else found
+        require_side(slice)
+        scale, imgsz, side = self.card.scale, self.card.imgsz, max(image.shape[:2])
+        if side <= slice and not (scale and scale.needs_tiles(side)):
+            return next(self._detect([image], self._long_side))
+        found = sliced(lambda views: self._detect(views, lambda _: imgsz), image, slice)
+        if scale and found.calibration is not None and not scale.suits(imgsz / min(side, slice)):
+            found = found.uncalibrated()
+            self._say_once(
+                f"Calibration holds for slices of about {imgsz / scale.zoom:.0f} px, so these "
+                "covariances are raw."
+            )
+        return pruned(found, image.size // 3) if side > slice else found
 
     def stream(self, images: Iterable[np.ndarray]) -> Iterator[Detections]:
+        scale, imgsz = self.card.scale, self.card.imgsz
+        for (height, width), alike in groupby(images, key=lambda image: image.shape[:2]):
+            side = max(height, width)
+            if scale is None and side > SHRUNK * imgsz:
+                self._say_once(
+                    f"These weights do not record their scale, so images are shrunk to {imgsz} px, "
+                    f"by more than {SHRUNK} times. If they are larger than the training images, "
+                    "add --slice with the long side of those."
+                )
+            if scale is None or not scale.needs_tiles(side):
+                yield from self._detect(alike, self._long_side)
+                continue
+            for image in alike:
+                found, done = tiled(self._detect, image, self.card, scale)
+                self._say_once(f"An image of {width} x {height} px {done}.")
+                yield pruned(found, height * width)
+
+    def _long_side(self, own: int) -> int:
+        scale = self.card.scale
+        return max(round(own * scale.zoom), 1) if scale and scale.one_factor else self.card.imgsz
+
+    def _detect(
+        self, images: Iterable[np.ndarray], long_side: Callable[[int], int]
+    ) -> Iterator[Detections]:
+        """One pass of the network over each image, resized to `long_side` of its own long side."""
         card = self.card
-        for found in models.framework(card.model).detect(self.model, images, card.imgsz):
-            found = pruned(found, card.imgsz**2)
-            if found.raw_covariance is not None and (scale := card.covariance_scale):
-                factors = [card.covariance_scale_50 or scale, scale]
-                found.calibration = np.tile(factors, (len(found), 1))
-            yield found
+        for size, alike in groupby(images, key=lambda image: long_side(max(image.shape[:2]))):
+            for found in models.framework(card.model).detect(self.model, alike, size):
+                found = pruned(found, size**2)
+                if found.raw_covariance is not None and (factor := card.covariance_scale):
+                    factors = [card.covariance_scale_50 or factor, factor]
+                    found.calibration = np.tile(factors, (len(found), 1))
+                yield found
+
+    def _say_once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            progress.note(text)
 
     def stream_samples(
         self, samples: Sequence[Sample], quiet: bool = False

@@ -46,7 +46,7 @@ def predict(
     """Returns the folder written. Images show the boxes that score at least `conf`.
 
     detections.json also has the boxes with lower scores, so scoring it gives the model's full AP.
-    With `slice`, the network sees each image in overlapping squares of that many pixels.
+    An image far larger than the training images is cut into tiles; `slice` sets their side by hand.
     If it is interrupted, the same call goes on where it stopped.
     """
     if not 0 <= conf <= 1:
@@ -101,11 +101,14 @@ def _detected(
             else:
                 yield waiting[-1][1]
 
-    shown, one_by_one = (
-        progress.bar(tasks, "Detecting"),
-        partial(map, partial(detector, slice=slice)),
-    )
-    for large, alike in groupby(shown, lambda task: slice is not None and task.side > slice):
+    def is_sliced(task: _Task) -> bool:
+        scale = detector.card.scale
+        return slice is not None and (
+            task.side > slice or bool(scale and scale.needs_tiles(task.side))
+        )
+
+    one_by_one = partial(map, partial(detector, slice=slice))
+    for large, alike in groupby(progress.bar(tasks, "Detecting"), is_sliced):
         for found in (one_by_one if large else detector.stream)(read(alike)):
             yield *waiting.popleft(), found
 

@@ -7,7 +7,6 @@ from typing import Any
 import mmdet
 import torch
 import torch.nn.functional as F
-from huggingface_hub import hf_hub_download
 from mmcv.cnn import ConvAWS2d
 from mmcv.ops import SAConv2d
 from mmdet.models import TwoStageDetector
@@ -18,6 +17,7 @@ from torch import Tensor
 from lcbhd import models
 from lcbhd.detections import LOWEST_SCORE
 from lcbhd.mmdet.plugin import Refined
+from lcbhd.models import hub
 from lcbhd.models.registry import MMDET
 from lcbhd.models.switches import RCNNSwitches
 from lcbhd.recipes import RCNNRecipe
@@ -135,14 +135,7 @@ def pretrained(name: str, source: str, model: Model) -> tuple[dict[str, Tensor],
     """torchvision's ImageNet ResNet, which mmdet's configs name, as each backbone's tensors."""
     if source != "imagenet":
         raise UserError(f"{name} has no COCO weights. Use --init imagenet, or a weights file.")
-    repository = f"timm/resnet{model.backbone.depth}.tv_in1k"
-    try:
-        tensors = load_file(hf_hub_download(repository, "model.safetensors"))
-    except OSError:
-        raise UserError(
-            f"Cannot download {repository} from the Hugging Face hub. Connect once, or copy "
-            "the hub's cache folder from a machine that has it."
-        ) from None
+    tensors = load_file(hub.imagenet_file(f"resnet{model.backbone.depth}.tv_in1k"))
     return {f"{at}.{key}": t for at in model.backbones() for key, t in tensors.items()}, []
 
 

@@ -115,7 +115,11 @@ class _CheckpointerHook(Hook):
     def before_train_epoch(self, runner: Any) -> None:
         set_random_seed(self.checkpointer.seed)
         runner.train_dataloader.sampler.set_epoch(runner.epoch)
+        runner.train_dataloader.dataset.crops.waiting.clear()  # as a resumed run finds it
         self.sums: Any = Counter()
+        if (recipe := self.checkpointer.recipe).decay and runner.epoch:  # the first warms up
+            for group in runner.optim_wrapper.param_groups:
+                group["lr"] = recipe.lr0 * recipe.rate(runner.epoch)
 
     def after_train_iter(self, runner: Any, outputs: dict[str, Any], **_: object) -> None:
         self.sums.update({key: loss.detach() for key, loss in outputs.items() if "loss_" in key})
@@ -126,6 +130,7 @@ class _CheckpointerHook(Hook):
         self.checkpointer.record(
             self.model.eval(), {k: float(v) / steps for k, v in self.sums.items()}
         )
+        runner.train_loop._max_epochs = self.checkpointer.recipe.epochs
         self.checkpointer.save(self._parts(runner))
 
 
@@ -171,14 +176,17 @@ def _optimiser(recipe: RCNNRecipe, device: torch.device) -> dict[str, Any]:
     if recipe.adamw:
         adamw = {"type": "AdamW", "betas": (recipe.momentum, 0.999), "fused": True, **rates}
         wrapper = {"optimizer": adamw, "clip_grad": {"max_norm": 10}}
-    dtype = devices.precision(device, recipe.amp, recipe.bf16)
+    dtype = devices.precision(device, recipe.amp, recipe.bf16, recipe.cpu_bf16)
     return wrapper | {"type": _Precision, "device_type": device.type, "dtype": dtype}
 
 
 def _schedule(recipe: RCNNRecipe, steps: int) -> list[dict[str, Any]]:
     drops = [max(steps * 2 // 3, 1), max(steps * 11 // 12, 1)]
     schedule = [{"type": "MultiStepLR", "milestones": drops, "by_epoch": False}]
-    if (warmup := min(recipe.warmup_steps, steps // 4)) > 1:
+    longest = steps // 4
+    if recipe.decay:  # the hook sets each later epoch's rate, since their number may change
+        schedule, longest = [], steps // recipe.epochs
+    if (warmup := min(recipe.warmup_steps, longest)) > 1:
         schedule.append(
             {"type": "LinearLR", "start_factor": 0.001, "end": warmup, "by_epoch": False}
         )

@@ -60,6 +60,7 @@ class SharedSwitches:
 class Switches(SharedSwitches):
     """The defaults are a plain YOLO."""
 
+    backbone: str = "own"  # or one of timm's networks, such as resnet18
     mamba: bool = False  # SL-Mamba on each output of the neck, unless `context` takes its place
     sdm: bool = True  # its saliency mask
     layers: Annotated[int, within(1, 16)] = 2  # its Mamba blocks

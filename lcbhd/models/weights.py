@@ -14,6 +14,7 @@ from typing_extensions import TypedDict
 
 from lcbhd.data.training_record import validated
 from lcbhd.files import write_atomically
+from lcbhd.models.scale import Scale
 from lcbhd.runtime.errors import UserError
 from lcbhd.runtime.settings import within
 
@@ -49,6 +50,7 @@ class Card:
     extensions: dict[str, Extension] = field(default_factory=dict)  # by switch
     # The images that it has been trained on: see `data.training_record`. Before 0.4, unknown.
     trained_on: Annotated[str, AfterValidator(validated)] | None = field(default=None, repr=False)
+    scale: Scale | None = None  # before 0.4, unknown: every image is then resized to `imgsz`
 
     def __post_init__(self) -> None:
         if not len(self.classes) == len(self.class_ids) > 0:

@@ -3,6 +3,7 @@
 import io
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
@@ -20,12 +21,14 @@ History = list[dict[str, float]]
 class Checkpointer:
     """After each epoch `review(model, history)` may add figures to the history's last row.
 
+    It returns the run's number of epochs, which a time limit may have changed.
+
     The checkpoint holds tensors and plain values only. Both frameworks' own are written in place,
     and run code when opened.
     """
 
     def __init__(
-        self, recipe: TrainingConfig, checkpoint: Path, review: Callable[[Any, History], None]
+        self, recipe: TrainingConfig, checkpoint: Path, review: Callable[[Any, History], int]
     ) -> None:
         self.recipe, self.checkpoint, self.review = recipe, checkpoint, review
         self.history: History = []
@@ -61,7 +64,9 @@ class Checkpointer:
         if not math.isfinite(total):
             raise UserError(f"The loss is not finite in epoch {epoch}. {DIVERGED}")
         self.history.append({"epoch": epoch, **losses})
-        distributed.on_rank_zero(lambda: self.review(model, self.history))
+        epochs = distributed.on_rank_zero(lambda: self.review(model, self.history))
+        self.bar.total = self.bar.total and self.bar.total // self.recipe.epochs * epochs
+        self.recipe = replace(self.recipe, epochs=epochs)
         self.bar.set_postfix(epoch=epoch, loss=total, refresh=False)
 
     def save(self, parts: dict[str, Any], **values: object) -> None:

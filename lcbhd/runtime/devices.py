@@ -78,14 +78,21 @@ def choose(name: str | None = None) -> torch.device:
     return torch.device(full)
 
 
-def precision(device: torch.device, amp: bool, bf16: bool) -> torch.dtype:
+def precision(device: torch.device, amp: bool, bf16: bool, cpu_bf16: bool = False) -> torch.dtype:
     """The type that a training step's convolutions and matrix products compute in."""
+    if amp and cpu_bf16 and device.type == "cpu":
+        return torch.bfloat16
     if not amp or device.type != "cuda":
         return torch.float32
     if bf16 and torch.cuda.get_device_capability(device) >= (8, 0):  # older GPUs only emulate it
         return torch.bfloat16
     unsound = _UNSOUND_IN_FLOAT16.search(torch.cuda.get_device_name(device))
     return torch.float32 if unsound else torch.float16
+
+
+def cpu_has_bf16() -> bool:
+    """Whether the CPU has instructions for bfloat16, as AMD's have since Zen 4."""
+    return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
 
 
 def memory_format(device: torch.device) -> torch.memory_format:

@@ -15,9 +15,11 @@ from lcbhd.inference.cost import cost
 from lcbhd.inference.detector import Detector
 from lcbhd.metrics import PROTOCOLS, score
 from lcbhd.models import weights
+from lcbhd.models.scale import Scale
 from lcbhd.runs import Run
 from lcbhd.runs.checkpointer import Checkpointer, History
 from lcbhd.runtime import devices, distributed, machine
+from lcbhd.training.clock import epochs_within
 
 
 def fit(
@@ -35,7 +37,7 @@ def fit(
     tune, started = dataset.splits["tune"], time.monotonic()
     libraries = models.spec(plan["model"]).framework.libraries
     about = machine.describe(device, *libraries) | {"device": device.type}
-    about["precision"] = str(devices.precision(device, recipe.amp, recipe.bf16))
+    about["precision"] = str(devices.precision(device, recipe.amp, recipe.bf16, recipe.cpu_bf16))
     card = weights.Card(
         plan["model"],
         plan["switches"],
@@ -44,15 +46,17 @@ def fit(
         recipe.imgsz,
         extensions=plan["extensions"],
         trained_on=trained_on,
+        scale=Scale.of(dataset.split("train"), recipe),
     )
 
+    minutes = None if run.checkpoint.exists() else plan["minutes"]  # a resumed run keeps its length
     latest: dict[int, list[Detections]] = {}  # on the validation set, by epoch
 
-    def review(model: torch.nn.Module, history: History) -> None:
+    def review(model: torch.nn.Module, history: History) -> int:
         nonlocal started
-        row = history[-1]
+        row, epochs = history[-1], checkpointer.recipe.epochs
         due = recipe.tune_every and (
-            row["epoch"] % recipe.tune_every == 0 or row["epoch"] == recipe.epochs
+            row["epoch"] % recipe.tune_every == 0 or row["epoch"] == epochs
         )
         if due and any(len(sample.boxes) for sample in tune):
             found = Detector(model, card).on_samples(tune, quiet=True)
@@ -61,14 +65,19 @@ def fit(
             scores = score(tune, found, dataset.classes, default=dataset.protocol)
             row.update(tune_AP=scores["AP"], tune_AP50=scores["AP50"])
         row["seconds"], started = round(time.monotonic() - started, 2), time.monotonic()
+        if minutes:
+            seconds = [each["seconds"] for each in history]
+            epochs = plan["recipe"]["epochs"] = epochs_within(minutes, checkpointer.recipe, seconds)
+            write_json(run.plan_file, plan)
         if on_epoch:
             on_epoch(history)
+        return epochs
 
     def finish() -> None:
         detector = Detector(trained, card)
         detector(dataset.split("train")[0].image())  # a diverged model stops here, and is not saved
         if models.resolve(card.model, card.switches)[1].covariance:
-            detector = detector.calibrated(tune, latest.get(recipe.epochs))
+            detector = detector.calibrated(tune, latest.get(len(checkpointer.history)))
         detector.save(run.weights)
         scores = _scores(Detector.load(run.weights, str(device)), dataset) | facts
         write_json(run.metrics_file, scores | {"machine": about, "history": checkpointer.history})

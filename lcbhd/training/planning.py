@@ -5,60 +5,78 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from lcbhd import __version__, models
 from lcbhd.data import Dataset
 from lcbhd.models import extensions
 from lcbhd.recipes import TrainingConfig
 from lcbhd.runtime import distributed
 from lcbhd.runtime.errors import UserError
+from lcbhd.training import defaults
+from lcbhd.training.defaults import NOT_FILES, SCRATCH
 
-PRETRAINED = ("coco", "imagenet")
 Plan = dict[str, Any]
-
-
-def default_recipe(dataset: Dataset) -> str:
-    return "scenes" if dataset.format == "scenes" else "paper"
 
 
 def make_plan(
     model: str,
     dataset: Dataset,
-    recipe: str | None,
+    recipe: str,
     init: str | Path | None,
     settings: dict[str, object],
+    device: torch.device,
+    minutes: float | None = None,
     stored: Plan | None = None,
 ) -> tuple[Plan, TrainingConfig, Dataset]:
     """The plan, its recipe, and the dataset with its splits.
 
     A resumed run takes what is not given from `stored`, and refuses anything else.
     """
-    if init is not None:
-        init = str(init if init in PRETRAINED else Path(init).expanduser().resolve())
+    if init not in NOT_FILES:
+        init = str(Path(str(init)).expanduser().resolve())
     if stored:
         if stored["model"] != model:
             raise UserError(f"Cannot resume: that run trains {stored['model']}, not {model}.")
-        recipe, init = recipe or stored["recipe_name"], init or stored["init"]
+        init, minutes = init or stored["init"] or SCRATCH, minutes or stored.get("minutes")
         as_before = {"amp": stored["recipe"]["bf16"]}  # in 0.3, bf16 meant mixed precision
         settings = as_before | stored["switches"] | stored["recipe"] | settings
-    recipe = recipe or default_recipe(dataset)
-    switches, config = models.configure(
-        model, recipe, settings, init, dataset.protocol, dataset.overhead
-    )
-    if config.batch % distributed.count():
-        raise UserError(f"{distributed.count()} processes cannot share batches of {config.batch}.")
+    else:
+        minutes = defaults.minutes(minutes, recipe, settings)
+
+    def configured(settings: dict[str, object]) -> tuple[Any, TrainingConfig]:
+        about = str(init), dataset.protocol, dataset.overhead
+        return models.configure(model, recipe, settings, *about)
+
     # Another version's rules may split the same images otherwise.
     older = (
         stored and stored["lcbhd"] != __version__ and dataset.with_named_splits(stored["splits"])
     )
+    switches, config = configured(settings)
     dataset = older or dataset.with_splits(config.splits)
+    for split in ("train", dataset.reported):
+        if not any(len(sample.boxes) for sample in dataset.split(split)):
+            raise UserError(f"The '{split}' split of {dataset.name} has no labelled object.")
+    reasons = stored.get("reasons", []) if stored else []
+    if recipe == "auto" and not stored:
+        chosen, reasons = defaults.settings(model, dataset, device, minutes, init, settings)
+        switches, config = configured(chosen | settings)
+    if minutes and not 0.1 <= config.decay <= 0.8:
+        raise UserError("A run that ends on time needs a decay from 0.1 to 0.8. Or give --epochs.")
+    if config.batch % distributed.count():
+        raise UserError(f"{distributed.count()} processes cannot share batches of {config.batch}.")
+    if init is None and asdict(switches).get("backbone", "own") != "own":
+        init = "imagenet"
     plan = {
         "lcbhd": stored["lcbhd"] if stored else __version__,
         "model": model,
         "switches": asdict(switches),
         "extensions": extensions.describe(asdict(switches)),
-        "init": init,
+        "init": None if init == SCRATCH else init,
         "recipe_name": recipe,
         "recipe": asdict(config),
+        "minutes": minutes,
+        "reasons": reasons,
         "classes": dataset.classes,
         "labels": zlib.crc32(
             b"".join(s.boxes.tobytes() + s.labels.tobytes() for s in dataset.samples)

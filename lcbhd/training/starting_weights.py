@@ -9,7 +9,7 @@ from lcbhd.evaluation.held_out import training_history
 from lcbhd.models import weights
 from lcbhd.runtime import progress
 from lcbhd.runtime.errors import UserError
-from lcbhd.training.planning import PRETRAINED
+from lcbhd.training.defaults import PRETRAINED
 
 
 def initialise(
@@ -30,6 +30,8 @@ def initialise(
     parts = (key.split(".") for key in missing - by_class if "num_batches" not in key)
     new = sorted({".".join(part[: 3 if part[0] == "model" else 2]) for part in parts})
     new += ["the class layer"] * bool(missing & by_class)
+    if init == "imagenet":
+        new = ["the layers after the backbone"]
     progress.note(
         f"Loaded {len(fit)} of {len(own)} tensors from {Path(*Path(init).parts[-2:])}. "
         + (f"The new ones are in {', '.join(new)}." if new else "None is new.")

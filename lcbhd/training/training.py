@@ -19,16 +19,18 @@ from lcbhd.runs import Run
 from lcbhd.runs.checkpointer import History
 from lcbhd.runtime import devices, distributed, progress
 from lcbhd.runtime.errors import UserError
+from lcbhd.training import defaults
 from lcbhd.training.fitting import fit
 from lcbhd.training.planning import make_plan
 from lcbhd.training.starting_weights import initialise
 
 
 def train(
-    model: str,
-    data: str | Path | Dataset,
+    model: str | None = None,
+    data: str | Path | Dataset | None = None,
     out: str | Path | None = None,
     *,
+    minutes: float | None = None,
     recipe: str | None = None,
     init: str | Path | None = None,
     trust_pickle: bool = False,
@@ -40,23 +42,33 @@ def train(
 ) -> Run:
     """Train, calibrate on the validation set, and score the last epoch's weights.
 
-    recipe: `paper`, `laptop` or `scenes`. By default `scenes` for generated data, else `paper`.
-        For an R-CNN, `paper` is one of `ai-tod` and `visdrone`.
-    init: a weights file of ours; `coco` for a YOLO, `imagenet` for an R-CNN. By default, none.
+    model: by default `lcbhd-n` on a CPU and `lcbhd-s` on a GPU, or that of the starting weights.
+    minutes: how long the `auto` recipe trains; 10 by default.
+    recipe: by default `auto`, which chooses its settings from the labels and the machine. A named
+        model with no `minutes` takes `scenes` on generated data, and otherwise `paper` on a GPU.
+    init: a weights file of ours, `imagenet`, `coco` or `scratch`. By default a timm backbone
+        starts from ImageNet, and all else from scratch.
     trust_pickle: let `init` be a checkpoint of Ultralytics or mmdet, which runs code when opened.
     resume: go on with the run in `out`, or the newest default one, under its own settings.
     format: that of the labels, where the folder holds several.
     on_epoch: called with one row of losses for each epoch so far.
     settings: the model's switches and the recipe's fields, such as `epochs=5, cbam=False`.
     """
-    framework = models.framework(model)
-    where, dataset = devices.choose(device), load(data, format)
+    if data is None:
+        raise UserError('Name the dataset, as in lcbhd.train(data="my-data").')
+    where, named = devices.choose(device), model is not None
+    models.spec(model := model or defaults.model(where, init))
+    dataset = load(data, format)
     name = re.sub(r"[^\w]+", "-", f"{model}-{dataset.name}".lower())
     run = Run(Path(out).expanduser() if out else runs.latest(name)) if resume else None
     if run and not run.plan_file.exists():  # killed before it began, or a script's first start
         run = None
+    stored = run.plan if run else None
+    if stored:
+        model, recipe = model if named else stored["model"], recipe or stored["recipe_name"]
+    recipe = recipe or (defaults.recipe(dataset, where) if named and minutes is None else "auto")
     plan, chosen, dataset = make_plan(
-        model, dataset, recipe, init, settings, run.plan if run else None
+        model, dataset, recipe, init, settings, where, minutes, stored
     )
     if run and run.metrics_file.exists():
         progress.note(f"The run in {run.folder} is finished.")
@@ -64,9 +76,10 @@ def train(
 
     progress.note(repr(dataset))
     note_problems(dataset)
-    _check_images(dataset)
+    for sample in progress.bar(dataset.samples, "Checking images", unit="image"):
+        sample.image()  # what would stop the run is found now, and not hours in
     torch.manual_seed(chosen.seed)
-    network = framework.build_model(model, len(dataset.classes), **plan["switches"])
+    network = models.framework(model).build_model(model, len(dataset.classes), **plan["switches"])
     network.prepare(chosen)
     earlier = run.training_record.read_text() if run and run.training_record.exists() else ""
     if plan["init"] and not (run and run.checkpoint.exists()):
@@ -89,20 +102,15 @@ def train(
 def _announce(plan: dict[str, Any], device: torch.device, run: Run) -> None:
     model, name = plan["model"], plan["recipe_name"]
     progress.note(f"Training {model} on {device}, {name} recipe, in {run.folder}")
+    for line in plan["reasons"]:
+        progress.note(f"  {line}")
+    if plan["minutes"] and not run.checkpoint.exists():
+        progress.note(f"Training takes about {plan['minutes']:g} min. Scoring follows it.")
     papers = name not in recipes.FOR_CPU
     if papers and device.type == "cpu":
-        progress.note("The paper's recipe is meant for a GPU; --recipe laptop suits a CPU.")
+        progress.note("The paper's recipe is meant for a GPU; --recipe auto suits a CPU.")
     if papers and not plan["init"] and (usual := models.spec(model).framework.paper_init):
         progress.note(f"This run starts from scratch. The paper's models use --init {usual}.")
-
-
-def _check_images(dataset: Dataset) -> None:
-    """Find what would stop the run now, not hours in."""
-    for split in ("train", dataset.reported):
-        if not any(len(sample.boxes) for sample in dataset.split(split)):
-            raise UserError(f"The '{split}' split of {dataset.name} has no labelled object.")
-    for sample in progress.bar(dataset.samples, "Checking images", unit="image"):
-        sample.image()
 
 
 def _unseen_only(

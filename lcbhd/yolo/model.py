@@ -1,5 +1,6 @@
 """The papers' networks as Ultralytics models: a stock YOLO with our head."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -28,18 +29,29 @@ _RELEASE = "https://github.com/ultralytics/assets/releases/download/v8.4.0"
 
 
 class Model(DetectionModel):
+    cpu_bf16 = False  # for training steps: Ultralytics' trainer offers bfloat16 only on CUDA
+
     @quiet()
     def __init__(self, base: str, num_classes: int, switches: Switches) -> None:
         self.switches = switches  # first: the parent runs the network, to find its strides
         super().__init__(graph(base), nc=num_classes, verbose=False)
         self.model[-1] = (SharedHead if base in OURS else Head)(self.model[-1], switches)
+        if switches.backbone != "own":
+            from lcbhd.yolo.backbone import transplant  # timm takes a second to import
+
+            transplant(self, switches.backbone, switches.centred)
         # Ultralytics makes every activation work in place, which can spoil a user's `x + act(x)`.
         added = torch.nn.ModuleList([self.model[-1].context, self.model[-1].refine]).modules()
         as_written = {module: module.inplace for module in added if hasattr(module, "inplace")}
-        initialize_weights(self)
+        initialize_weights(self.model[1:] if self.backbone else self)  # it also resets each eps
         for module, inplace in as_written.items():
             vars(module)["inplace"] = inplace
         self.args = get_cfg(overrides=switches.recipe_defaults)
+
+    @property
+    def backbone(self) -> Any:
+        """The timm backbone, if the model has one."""
+        return None if self.switches.backbone == "own" else self.model[0]
 
     def _predict_once(self, image: Tensor, *options: Any) -> Any:
         head = self.model[-1]
@@ -58,6 +70,10 @@ class Model(DetectionModel):
             if layer.i in self.save:
                 maps[layer.i] = maps[-1]
         return [maps[index] for index in self.model[-1].f]
+
+    def loss(self, batch: dict[str, Any], preds: Any = None) -> Any:
+        with torch.autocast("cpu", torch.bfloat16) if self.cpu_bf16 else nullcontext():
+            return super().loss(batch, preds)
 
     def init_criterion(self) -> DetectionLoss:
         return DetectionLoss(self)
@@ -83,6 +99,8 @@ class Model(DetectionModel):
         """For prediction only, from now on."""
         self.names = dict(enumerate(classes))
         fold_norms(self.eval().fuse(verbose=False).model[-1])  # Ultralytics fuses only its own
+        if self.backbone:
+            self.backbone.fuse()
         self.to(memory_format=devices.memory_format(next(self.parameters()).device))
 
     def class_tensors(self) -> set[str]:
@@ -99,11 +117,16 @@ def build_model(name: str, num_classes: int = 80, **switches: object) -> Model:
 
 @quiet()
 def pretrained(name: str, source: str, model: Model) -> tuple[dict[str, Tensor], list[str]]:
-    """Tensors and class names of Ultralytics' COCO-trained YOLO under this model."""
-    if name in OURS:
-        raise UserError(f"{name} has no published weights. Leave out --init, or give a file.")
-    if source != "coco":
-        raise UserError(f"{name} has no ImageNet weights. Use --init coco, or a weights file.")
+    """Tensors and class names of the ImageNet backbone, or of Ultralytics' COCO-trained YOLO."""
+    if model.backbone:
+        if source != "imagenet":
+            raise UserError(f"{model.switches.backbone} has no COCO weights. Use --init imagenet.")
+        return {f"model.0.{key}": tensor for key, tensor in model.backbone.imagenet().items()}, []
+    if source != "coco" or name in OURS:
+        raise UserError(
+            f"{name}'s own backbone has no published {source} weights. For ImageNet's, add "
+            "--set backbone=resnet18" + ("." if name in OURS else ". Or use --init coco.")
+        )
     file = cache_folder() / f"{models.spec(name).base.removesuffix('-p2')}.pt"
     if not file.exists():
         url = f"{_RELEASE}/{file.name}"

@@ -62,7 +62,9 @@ class Trainer(DetectionTrainer):
         super().__init__(overrides=arguments)
         torch.set_num_threads(threads)  # Ultralytics keeps a core back: half of a small laptop
         self.model = model.to(memory_format=devices.memory_format(device))
-        head = model.model[-1]
+        model.cpu_bf16 = recipe.amp and recipe.cpu_bf16
+        head, self.backbone = model.model[-1], model.backbone
+        self.frozen = self.backbone.first_stage() if self.backbone and recipe.frozen else []
         for context, stride in zip(head.context, head.stride, strict=True):
             if recipe.crop and isinstance(context, SLMamba):
                 context.extent = recipe.imgsz // int(stride)
@@ -94,13 +96,35 @@ class Trainer(DetectionTrainer):
         groups["muon"] = groups["weight"] | {"muon": True, "params": []}
         for p in weights:
             groups["muon" if self.recipe.muon and suits_muon(p) else "weight"]["params"].append(p)
-        return AdamWithMuon(list(groups.values()), fused=True)
+        listed = list(groups.values())
+        if self.backbone:  # pretrained weights take smaller steps, in groups of their own
+            theirs = set(self.backbone.parameters())
+            for group in groups.values():
+                slower = [p for p in group["params"] if p in theirs]
+                group["params"] = [p for p in group["params"] if p not in theirs]
+                listed += [
+                    group | {"params": slower, "lr": group["lr"] * self.recipe.backbone_rate}
+                ]
+        return AdamWithMuon(listed, fused=True)
+
+    def _setup_scheduler(self) -> None:
+        if not self.recipe.decay:
+            return super()._setup_scheduler()
+        self.lf = lambda epoch: self.checkpointer.recipe.rate(epoch)
+        self.scheduler = torch.optim.lr_scheduler.LambdaLR(self.optimizer, self.lf)
+
+    def _model_train(self) -> None:
+        super()._model_train()
+        for layer in self.frozen:
+            layer.eval()
 
     def _build_train_pipeline(self) -> None:
         if self.optimizer is not None:
             # Ultralytics has halved the batch and wants to start again. This run would then differ
             # from its record, and from the runs that it is compared with.
             raise torch.OutOfMemoryError("out of memory")
+        for layer in self.frozen:
+            layer.requires_grad_(False)
         if distributed.count() > 1:
             # Ultralytics does this itself only for several GPUs of one machine, and then spends
             # every step on a search for unused parameters.
@@ -113,11 +137,14 @@ class Trainer(DetectionTrainer):
         if not self.train_loader.num_workers:  # restarting workers would cost a GPU too much
             self.train_loader.reset()
             self.train_loader.dataset.latest.clear()  # as a resumed run finds it
+            self.train_loader.dataset.crops.waiting.clear()
         self.train_loader.generator.manual_seed(self.checkpointer.seed)
 
     def validate(self) -> tuple[dict[str, float], float]:
         """Scoring is the checkpointer's job. No epoch is ever chosen for its score."""
         self.checkpointer.record(self.ema.ema, {name: float(x) for name, x in self.tloss.items()})
+        self.epochs = self.checkpointer.recipe.epochs
+        self.stop |= self.epoch + 1 == self.epochs
         return {}, 0.0
 
     def _parts(self) -> dict[str, Any]:
