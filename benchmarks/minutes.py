@@ -26,7 +26,11 @@ if __name__ == "__main__":
             out = options.out / "-".join(map(str, [data.name, *own.values()]))
             run = lcbhd.train(data=data, out=out, resume=True, **own)
             scores, recipe = run.metrics, run.plan["recipe"]
-            row = {"dataset": data.name, **own, **{k: scores[k] for k in ("protocol", "AP", "AP50")}}
+            row = {
+                "dataset": data.name,
+                **own,
+                **{k: scores[k] for k in ("protocol", "AP", "AP50")},
+            }
             row["took"] = sum(epoch["seconds"] for epoch in scores["history"]) / 60
             row["steps"] = recipe["epochs"] * recipe["steps"]
             rows.append(show(row) | {"machine": scores["machine"], "choices": run.plan["reasons"]})

@@ -76,7 +76,9 @@ if __name__ == "__main__":
     scale, typical = detector.card.scale, round(detector.card.imgsz / detector.card.scale.zoom)
     samples = data.split(options.split or data.reported)
     samples = [samples[i] for i in np.random.default_rng(0).permutation(len(samples))]
-    large, used = mosaic(samples, lambda own: own if scale.one_factor else typical, options.megapixels)
+    large, used = mosaic(
+        samples, lambda own: own if scale.one_factor else typical, options.megapixels
+    )
     ways = {
         "one by one": (used, lambda: detector.on_samples(used, quiet=True)),
         "mosaic": ([large], lambda: [detector(large.source)]),

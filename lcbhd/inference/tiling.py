@@ -27,7 +27,9 @@ def tiled(detect: Detect, image: np.ndarray, card: Card, scale: Scale) -> tuple[
 
     def long_side(own: int) -> int:
         """Each coarser level of tiles is also resized by a smaller factor."""
-        return long_side(ceil(own / slicing.GROWTH)) if own > side else max(round(own * scale.zoom), 1)
+        return (
+            long_side(ceil(own / slicing.GROWTH)) if own > side else max(round(own * scale.zoom), 1)
+        )
 
     found = slicing.sliced(lambda views: detect(views, long_side), image, side, overlap)
     if not scale.familiar(max(height, width)):
