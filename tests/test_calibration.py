@@ -148,6 +148,7 @@ def test_released_weights_open_recalibrate_and_save(released, tmp_path):
         assert new.metadata().keys() - old.metadata().keys() == {
             "covariance_scale_50",
             "extensions",
+            "scale",
             "trained_on",
         }
         assert new.metadata()["lcbhd_format"] == "1" and new.keys() == old.keys()

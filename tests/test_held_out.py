@@ -235,10 +235,12 @@ def test_a_fixed_cameras_other_frames_are_scored(run, scored):
 
 def test_the_benchmarks_splits_are_those_of_the_stored_runs(real_data):
     from lcbhd.experiments import store
+    from lcbhd.runtime import devices
     from lcbhd.training.planning import make_plan
 
+    cpu = devices.choose("cpu")
     for name in ("nwpu-vhr-10", "sirst", "visdrone-sample"):
         stored = next(r for r in store.ours().values() if r["dataset"] == name)
-        plan, _, dataset = make_plan("yolov8n", load(real_data / name), None, None, {})
+        plan, _, dataset = make_plan("yolov8n", load(real_data / name), "short", None, {}, cpu)
         assert zlib.crc32(json.dumps(plan["splits"]).encode(), plan["labels"]) == stored["checksum"]
         assert not any(trained_on(dataset.split(dataset.reported), record(dataset.split("train"))))

@@ -3,6 +3,7 @@ import random
 import shutil
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -106,8 +107,9 @@ def refuse(event, arguments):
 sys.addaudithook(refuse)
 sys.modules["polars"] = None
 from lcbhd.cli import main
-options = "train lcb-net-n --epochs 2 --imgsz 64 --device cpu --set close_mosaic=1 --data"
-assert main([*options.split(), {ascii(str(yolo_folder))}]) == 0 and not attempts, attempts
+options = "train lcb-net-n --recipe paper --epochs 2 --imgsz 64 --device cpu --set close_mosaic=1"
+assert main([*options.split(), "--data", {ascii(str(yolo_folder))}]) == 0
+assert not attempts, attempts
 """
     before = contents(yolo_folder)
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
@@ -245,14 +247,15 @@ def test_muons_rounds_are_accurate_on_gradients_of_low_rank(rank):
 def test_a_run_from_before_a_setting_existed_resumes_but_not_on_other_splits(run, yolo_folder):
     stored, dataset = run.plan, lcbhd.data.load(yolo_folder)
     del stored["recipe"]["splits"], stored["recipe"]["threads"], stored["switches"]["merge"]
-    assert make_plan("lcb-net-n", dataset, None, None, {}, stored)[0] == run.plan
+    resumed = partial(make_plan, "lcb-net-n", dataset, "laptop", None, {}, torch.device("cpu"))
+    assert resumed(stored=stored)[0] == run.plan
     dataset.splits = dict(dataset.splits)
     dataset.splits["train"].append(dataset.splits["val"].pop())
     for plan in (stored, run.plan):
         with pytest.raises(UserError, match="other values for splits"):
-            make_plan("lcb-net-n", dataset, None, None, {}, plan)
+            resumed(stored=plan)
 
 
 def test_lcbhd_has_no_published_weights(tmp_path):
-    with pytest.raises(UserError, match="no published weights"):
+    with pytest.raises(UserError, match="no published coco weights"):
         lcbhd.train("lcbhd-n", lcbhd.data.scenes(5, 64), tmp_path, init="coco")

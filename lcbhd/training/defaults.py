@@ -65,7 +65,8 @@ def settings(
         choices.append(
             auto.Choice({"backbone": theirs, "frozen": True}, "as in the starting weights")
         )
-    chosen, lines = {}, []
+    chosen: dict[str, object] = {}
+    lines = []
     for choice in choices:
         if left := {key: value for key, value in choice.settings.items() if key not in given}:
             chosen |= left
