@@ -22,6 +22,16 @@ def test_a_stand_in_scan_is_called_also_by_a_copy():
     assert_agree({"y": copy.deepcopy(block)(tokens)}, {"y": 2 * stock(tokens)})
 
 
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("batch", [1, 3])
+def test_a_long_sequence_gives_the_same_without_gradients(batch, bias):
+    """Its matrix products then run as convolutions."""
+    block, tokens = Mamba(40, bias=bias), torch.randn(batch, 40, 900).mT
+    expected = copy.deepcopy(block).double()(tokens.double())
+    with torch.no_grad():
+        assert_agree({"y": block(tokens)}, {"y": expected})
+
+
 def test_mamba_ssms_function_fits_as_the_scan(mamba_ssm):
     stock, block, tokens = Mamba(8), Mamba(8, scan=mamba_ssm.scan), torch.randn(2, 9, 8)
     block.load_state_dict(stock.state_dict())

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from lcbhd.nn.cbam import CBAM
 from lcbhd.runtime.errors import UserError
 from lcbhd.ssm import Mamba
+from lcbhd.ssm.linear import Linear
 
 POSITION_WIDTH = 64
 Scan = Callable[..., Tensor] | None
@@ -112,7 +113,7 @@ class SLMamba(nn.Module):
         super().__init__()
         self.sdm, self.order = sdm, order
         self.extent = 0  # when training on crops: the whole image's side, in cells
-        self.position = nn.Linear(channels + POSITION_WIDTH, channels)
+        self.position = Linear(channels + POSITION_WIDTH, channels)
         self.blocks = nn.Sequential(*(Block(channels, bidirectional, scan) for _ in range(layers)))
         self.cbam = CBAM(channels) if cbam else nn.Identity()
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from lcbhd.runtime.errors import UserError, require_choice
 from lcbhd.ssm.decoding import Decoding
+from lcbhd.ssm.linear import Linear, linear
 from lcbhd.ssm.scan import selective_scan
 
 
@@ -36,11 +37,11 @@ class Mamba(Decoding):
         self.layer_idx, self.backend, self.scan = layer_idx, backend, scan
         self.sizes = [rank, d_state, d_state]
         where = {"device": device, "dtype": dtype}
-        self.in_proj = nn.Linear(d_model, 2 * dim, bias, **where)
+        self.in_proj = Linear(d_model, 2 * dim, bias, **where)
         self.conv1d = nn.Conv1d(dim, dim, d_conv, groups=dim, bias=conv_bias, **where)
-        self.x_proj = nn.Linear(dim, sum(self.sizes), bias=False, **where)
-        self.dt_proj = nn.Linear(rank, dim, **where)
-        self.out_proj = nn.Linear(dim, d_model, bias, **where)
+        self.x_proj = Linear(dim, sum(self.sizes), bias=False, **where)
+        self.dt_proj = Linear(rank, dim, **where)
+        self.out_proj = Linear(dim, d_model, bias, **where)
         # A = -exp(A_log) stays negative, so every state decays. It starts at -1, -2, ..., -d_state.
         rates = torch.arange(1.0, d_state + 1, device=device)
         self.A_log = nn.Parameter(rates.log().repeat(dim, 1))
@@ -77,12 +78,12 @@ class Mamba(Decoding):
         """u and z. Channels stay innermost in memory, which is what the CPU kernels read."""
         weights, bias = self.in_proj.weight.chunk(2), self.in_proj.bias
         biases = (None, None) if bias is None else bias.chunk(2)
-        return [F.linear(tokens, weights[i], biases[i]) for i in range(2)]
+        return [linear(tokens, weights[i], biases[i]) for i in range(2)]
 
     def _scan(self, u: Tensor, z: Tensor, **options: Any) -> Any:
         u = F.silu(u)
         low_rank, B, C = self.x_proj(u).split(self.sizes, dim=-1)  # LCB-Net eq. 7-8
-        delta = F.linear(low_rank, self.dt_proj.weight)  # eq. 9; the scan adds bias and softplus
+        delta = linear(low_rank, self.dt_proj.weight)  # eq. 9; the scan adds bias and softplus
         A = -self.A_log.float().exp()
         scan = self.scan or partial(selective_scan, backend=self.backend)
         return scan(
