@@ -1,7 +1,7 @@
 """How to train: the papers' recipes, and those that a CPU can finish."""
 
 from dataclasses import replace
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from pydantic.dataclasses import dataclass
 
@@ -130,8 +130,6 @@ RCNN_RECIPES: dict[str, tuple[RCNNRecipe, dict[str, Any]]] = {
 
 FOR_CPU = ("auto", "laptop", "short", "scenes")
 
-Chosen = TypeVar("Chosen", bound=TrainingConfig)
-
 
 def for_yolo(name: str, protocol: str, init: str | None) -> tuple[Recipe, dict[str, Any]]:
     """A recipe, and the switches that it sets."""
@@ -149,7 +147,9 @@ def for_rcnn(name: str, protocol: str, init: str | None) -> tuple[RCNNRecipe, di
     return replace(recipe, frozen=frozen), switches
 
 
-def fitted(recipe: Chosen, overhead: bool, changes: dict[str, object]) -> Chosen:
+def fitted[Chosen: TrainingConfig](
+    recipe: Chosen, overhead: bool, changes: dict[str, object]
+) -> Chosen:
     """The recipe, fitted to the data, with the user's changes last."""
     if overhead and recipe.crop:  # the papers' recipes stay as the papers have them
         recipe = replace(recipe, flipud=0.5, transpose=0.5)

@@ -4,12 +4,11 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # a progress bar asks for the rank, and should not wait for torch
     import torch
 
-Result = TypeVar("Result")
 PATIENCE = timedelta(hours=3)  # the others wait while the first scores a split
 
 
@@ -40,7 +39,7 @@ def joined(device: "torch.device") -> Iterator[None]:
         distributed.destroy_process_group()
 
 
-def on_rank_zero(job: Callable[[], Result]) -> Result:
+def on_rank_zero[Result](job: Callable[[], Result]) -> Result:
     """The first process does the job; all wait for it, and get its result."""
     if count() == 1:
         return job()

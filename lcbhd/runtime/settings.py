@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, replace
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, ValidationError, ValidationInfo
 
 from lcbhd.runtime.errors import UserError, require_choice
 
-Settings = TypeVar("Settings", bound=Any)
 _KINDS = {"bool": "true or false", "int": "a whole number", "float": "a number"}
 
 
@@ -28,7 +27,7 @@ Count = Annotated[int, within(0, 1_000_000)]
 Gain = Annotated[float, within(0, 1_000_000)]
 
 
-def updated(settings: Settings, changes: Mapping[str, Any], what: str) -> Settings:
+def updated[Settings: Any](settings: Settings, changes: Mapping[str, Any], what: str) -> Settings:
     """A copy with `changes`. A value from Python is read as if it had been typed."""
     for key in changes:
         require_choice(what, key, asdict(settings))
