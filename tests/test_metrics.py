@@ -6,6 +6,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -125,8 +126,25 @@ def test_matches_pycocotools_with_crowds_ties_and_empty_images(protocol, caps, s
     assert {key: ours[key] for key in expected} == pytest.approx(expected, abs=1e-3)
 
 
-def assert_as_ultralytics(samples, found, classes):
-    ours, right = metrics.score(samples, found, classes, "ultralytics"), []
+# (AP, AP50) from `ap_per_class` of Ultralytics 8.4.190, for each seed and for the real detections
+BY_TRAPEZIA = {
+    0: (8.8194, 12.9279),
+    1: (24.5313, 34.5599),
+    2: (20.8377, 33.0785),
+    3: (24.013, 33.3946),
+    4: (35.2427, 53.023),
+    5: (27.5883, 39.674),
+    "real": (8.0567, 17.2123),
+}
+
+
+def assert_as_ultralytics(samples, found, classes, by_trapezia):
+    """The installed version samples the curve as COCO does, and is the same in all else."""
+    ours = metrics.score(samples, found, classes, "ultralytics")
+    assert (ours["AP"], ours["AP50"]) == pytest.approx(by_trapezia, abs=0.01)
+    sampled = replace(metrics.PROTOCOLS["ultralytics"], ap=metrics.PROTOCOLS["coco"].ap)
+    with mock.patch.dict(metrics.PROTOCOLS, ultralytics=sampled):
+        ours, right = metrics.score(samples, found, classes, "ultralytics"), []
     found = [each[: ours["cap"]] for each in found]
     validator = SimpleNamespace(iouv=torch.linspace(0.5, 0.95, 10))
     for s, d in zip(samples, found, strict=True):
@@ -152,13 +170,13 @@ def assert_as_ultralytics(samples, found, classes):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_matches_ultralytics(seed):
-    assert_as_ultralytics(*random_case(seed, awkward=False), CLASSES)
+    assert_as_ultralytics(*random_case(seed, awkward=False), CLASSES, BY_TRAPEZIA[seed])
 
 
 def test_real_detections_score_as_ultralytics_scores_them(real_data):
     dataset = load(real_data / "evaluator/coco_truth.json")
     found = results.read(real_data / "evaluator/coco_results.json", dataset, dataset.samples)
-    assert_as_ultralytics(dataset.samples, found, dataset.classes)
+    assert_as_ultralytics(dataset.samples, found, dataset.classes, BY_TRAPEZIA["real"])
 
 
 @pytest.mark.parametrize(

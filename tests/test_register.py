@@ -58,9 +58,9 @@ def test_widths_follow_the_scale(build, scale, p2, p3, p4, top):
 
 def test_options_and_repeats_are_read(build, tmp_path):
     (tmp_path / "rows.yaml").write_text("""rows:
-      - [[-10, -1], 1, HDBSNet, [bsmm: false, wiring: released]]
+      - [[-10, -1], 1, HDBSNet, [{bsmm: false, wiring: released}]]
       - [24, 1, SLMamba, [{bidirectional: true, layers: 3}]]
-      - [21, 6, CBAM, [ratio: 4]]
+      - [21, 6, CBAM, [{ratio: 4}]]
     """)
     block, mamba, gates = build(network(YAML.load(tmp_path / "rows.yaml")["rows"])).model[28:31]
     assert block.bsmm is None and block.hdpm.merge is not None
@@ -126,7 +126,7 @@ def test_a_stock_yaml_builds_as_before(name, request):
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        ([-1, 1, "CBAM", [1024]], r"Row 28 \(CBAM\): Give no width.*\[ratio: 16\]"),
+        ([-1, 1, "CBAM", [1024]], r"Row 28 \(CBAM\): Give no width.*\[\{ratio: 16\}\]"),
         ([-1, 1, "SLMamba", [{"depth": 1}]], "Row 28.*Unknown option 'depth'.*layers"),
         ([-1, 1, "SLMamba", [{"layers": 0}]], "layers must be a whole number above 0"),
         ([-1, 1, "SLMamba", [{"sdm": "no"}]], "sdm must be true or false"),

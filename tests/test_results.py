@@ -3,7 +3,6 @@
 import json
 from collections import defaultdict
 from contextlib import suppress
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -37,11 +36,12 @@ def plain(dataset, numbers, **extra):
 
 def by_ultralytics(dataset, class_map):
     """Written by Ultralytics' own code."""
-    validator = SimpleNamespace(jdict=[], class_map=class_map)
+    validator = DetectionValidator.__new__(DetectionValidator)
+    validator.jdict, validator.class_map = [], class_map
     for s in dataset.samples:
         found = {"bboxes": torch.tensor(s.boxes), "cls": torch.tensor(s.labels)}
         found["conf"] = torch.rand(len(s.boxes))
-        DetectionValidator.pred_to_json(validator, found, {"im_file": s.name})
+        validator.pred_to_json(found, {"im_file": s.name})
     return validator.jdict
 
 

@@ -244,6 +244,7 @@ def test_refusals(changes, message):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no tracer")
 def test_tracing_is_refused():
     with pytest.raises(ValueError, match="cannot be traced"):
         torch.jit.trace(Mamba(8), torch.randn(1, 5, 8))

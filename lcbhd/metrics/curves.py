@@ -28,7 +28,7 @@ def area_ap(recall: np.ndarray, precision: np.ndarray) -> float:
 
 
 def trapezium_ap(recall: np.ndarray, precision: np.ndarray) -> float:
-    """Ultralytics': 100 trapezia under an envelope that ends at 0, so 0.995 at best."""
+    """Ultralytics 8.4.190's: 100 trapezia under an envelope that ends at 0, so 0.995 at best."""
     if not len(recall):
         return 0.0
     heights = np.interp(

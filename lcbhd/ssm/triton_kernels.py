@@ -48,10 +48,10 @@ def forward(
         push = _columns(_stack(step) * _load(u, at))
         out = _zeros()
         shared = BC + ((batch * groups + group) * tiles + tile) * STATE * 2 * TILE
-        started, target = live & (tile > (0 if FINISH else first)), states
+        started, target = _if(live, tile > (0 if FINISH else first)), states
         source, stride = states, tl.cast(dim, tl.int64)
         if initial is not None:  # the first chunk starts from it, in its summary too
-            started |= live & (tile == 0)
+            started |= _if(live, tile == 0)
             if tile == 0:
                 source = initial[0] + batch * initial[1] + d.to(tl.int64) * initial[2]
                 stride = tl.cast(initial[3], tl.int64)
@@ -133,7 +133,7 @@ def backward(
         if tile == tiles - 1:
             source = d_last[0] + batch * d_last[1] + d.to(tl.int64) * d_last[2]
             stride = tl.cast(d_last[3], tl.int64)
-        started = live & (FINISH | (chunk == 0) | (tile < first))
+        started = _if(live, FINISH | (chunk == 0) | (tile < first))
         for n in tl.range(STATE, num_stages=3):
             rate = tl.load(rates + d + n * dim, live, 0)
             g = tl.load(source + n * stride, started, 0)
@@ -145,7 +145,7 @@ def backward(
                 g *= decay[0]
             if FINISH:
                 h = tl.load(entering + n * dim, live, 0)
-                dA = tl.load(sums + n * dim, live & (tile < first), 0)
+                dA = tl.load(sums + n * dim, _if(live, tile < first), 0)
                 terms, to_step, to_push, dB, dC = (), (), (), (), ()
                 for t in tl.static_range(TILE):  # the states again, and what depends on them
                     h *= decay[t]
@@ -249,6 +249,12 @@ def _channels(groups, width):
     batch, group = (row // blocks // groups).to(tl.int64), row // blocks % groups
     within = row % blocks * LANES + tl.arange(0, LANES)
     return batch, group, group * width + within, within < width
+
+
+@triton.jit
+def _if(mask, condition):
+    """`mask & condition`, which Triton 3.9's interpreter makes an integer if one is a scalar."""
+    return tl.where(condition, mask, False)
 
 
 @triton.jit

@@ -127,7 +127,7 @@ def _arguments(i: int, name: str, widths: list[int], given: Any) -> list[Any]:
         if not isinstance(given, list) or not all(isinstance(item, dict) for item in given):
             key, default = next(iter(options.items()))
             raise UserError(
-                f"Give no width, and name each option, as in [] or [{key}: {default}]; "
+                f"Give no width, and name each option, as in [] or [{{{key}: {default}}}]; "
                 f"got {given}. The options are {', '.join(options)}."
             )
         for key, value in (pair for item in given for pair in item.items()):

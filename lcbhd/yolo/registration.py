@@ -15,9 +15,9 @@ from lcbhd.yolo.optimiser import exempt_from_decay
 def register() -> None:
     """Let a stock Ultralytics YAML name `SLMamba`, `CBAM` and `HDBSNet`, in this process.
 
-        - [15, 1, SLMamba, [layers: 1, bidirectional: true]]
+        - [15, 1, SLMamba, [{layers: 1, bidirectional: true}]]
         - [-1, 1, CBAM, []]
-        - [[18, 27], 1, HDBSNet, [wiring: released]]  # from P2 and the top level; gives a new P2
+        - [[18, 27], 1, HDBSNet, [{wiring: released}]]  # a new P2, from P2 and the top level
 
     A row gives no width, and names each option. Other YAMLs build and train as before.
     """

@@ -5,6 +5,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache, cached_property
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
 from unicodedata import normalize
 
@@ -29,7 +31,7 @@ def _parts(path: str) -> list[str]:
 
 def _shared(a: list[str], b: list[str]) -> int:
     """How many folders two paths have in common, counted from their files upwards."""
-    return len(os.path.commonprefix([a[-2::-1], b[-2::-1]]))
+    return sum(takewhile(bool, map(eq, a[-2::-1], b[-2::-1])))
 
 
 class Locator:

@@ -112,7 +112,7 @@ def _from_folders(root: Path, builder: DatasetBuilder) -> dict[str, list[Path]]:
     flat = [] if files else [f for f in (root, *subfolders(root)) if is_flat(f, ".txt")]
     files = files or sorted(file for folder in flat for file in files_in(folder, SUFFIXES))
     # A folder that holds every image sets none apart, whatever its name.
-    top = Path(*os.path.commonprefix([file.parts[:-1] for file in files]))
+    top = Path(os.path.commonpath({file.parent for file in files} or [""]))
     lists = listed_stems(root) or listed_stems(top)
     uses = Counter(file.stem for file in files if lists)
     complete = any(split.startswith("train") for stem in uses for split in lists.get(stem, []))
