@@ -34,8 +34,8 @@ if __name__ == "__main__":
             row["took"] = sum(epoch["seconds"] for epoch in scores["history"]) / 60
             row["steps"] = recipe["epochs"] * recipe["steps"]
             rows.append(show(row) | {"machine": scores["machine"], "choices": run.plan["reasons"]})
+            if options.save:
+                save(options.save, {"runs": rows})
         aps = [row["AP"] for row in rows if row["dataset"] == data.name]
         spread = statistics.stdev(aps) if len(aps) > 1 else float("nan")
         show({"dataset": data.name, "mean_AP": statistics.mean(aps), "deviation": spread})
-    if options.save:
-        save(options.save, {"runs": rows})

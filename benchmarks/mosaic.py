@@ -43,7 +43,7 @@ def by_sahi(detector, image, side, lowest):
     from sahi.predict import get_sliced_prediction
     from sahi.prediction import ObjectPrediction
 
-    plain = lcbhd.Detector(detector.model, replace(detector.card, scale=None))
+    plain = lcbhd.Detector(detector.model, replace(detector.card, scale=None))  # it never tiles
 
     class Ours(DetectionModel):
         def perform_inference(self, image):
