@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 import lcbhd
 from lcbhd import UserError, models
 from lcbhd.data import Dataset, Sample, crops
+from lcbhd.evaluation import describe
 from lcbhd.models import weights
 from lcbhd.recipes import RECIPES
 from lcbhd.training import defaults, fitting
@@ -30,8 +32,8 @@ def labelled(sizes, sides, aspects=(1,), classes=1):
     return Dataset("any", "samples", names, [*range(classes)], samples, {"train": samples})
 
 
-def chosen(data, device=CPU, model="lcbhd-n", init=None, **own):
-    settings, lines = defaults.settings(model, data, device, 5, init, own)
+def chosen(data, device=CPU, model="lcbhd-n", init=None, minutes=5, **own):
+    settings, lines = defaults.settings(model, data, device, minutes, init, own)
     assert all(f"{key}={value}" in " ".join(lines) for key, value in settings.items())
     return SimpleNamespace(**vars(models.configure(model, "auto", settings | own)[1]) | settings)
 
@@ -64,7 +66,29 @@ def test_any_sizes_give_a_valid_recipe_that_keeps_objects_visible(seed, device):
 )
 def test_images_are_turned_only_where_the_boxes_allow_it(aspects, classes, turned):
     recipe = chosen(labelled([30], 640, aspects, classes))
-    assert recipe.flipud == recipe.transpose == 0.5 * turned
+    assert recipe.flipud == recipe.transpose == 0.5 * turned and not hasattr(recipe, "views")
+    long = partial(chosen, labelled([30], 640, aspects, classes), minutes=30)
+    assert [long().views, long(flipud=0).views, long(fliplr=0).views] == [2 + 2 * turned, 2, 1]
+    assert not hasattr(long(model="faster-rcnn"), "views")
+
+
+@pytest.mark.parametrize(
+    ("sizes", "strides"),
+    [([30], "8-16"), ([8, 30, 30], "4-16"), ([30, 30, 300], "8-32"), ([8, 30, 300], "4-32")],
+)
+def test_a_level_is_there_only_for_objects_of_its_size(sizes, strides):
+    data = labelled(sizes, 640)
+    assert chosen(data).strides == strides and chosen(data, hdpm="on").strides[0] == "4"
+    assert not hasattr(chosen(data, model="lcb-net-n"), "strides")
+
+
+def test_a_large_test_set_is_sampled_and_the_scores_say_so(tmp_path, monkeypatch):
+    monkeypatch.setattr(defaults, "MOST_TEST", 3)
+    data, brief = lcbhd.data.scenes(30, size=64), {"epochs": 2, "steps": 1, "batch": 2, "imgsz": 64}
+    run = lcbhd.train(data=data, out=tmp_path / "run", init="scratch", device="cpu", **brief)
+    whole = lcbhd.evaluate(data, run.weights)
+    assert (run.metrics["images"], run.metrics["sampled_from"], whole["images"]) == (3, 6, 6)
+    assert "random sample of 6" in describe(run.metrics) and "sample" not in describe(whole)
 
 
 def test_a_users_setting_stands_and_the_other_choices_follow_it():

@@ -55,6 +55,27 @@ def test_the_neck_gets_torchvisions_features_before_and_after_fusing(name, stage
     assert len(seen) == 2 and "BatchNorm" not in str(model.backbone)
 
 
+@pytest.mark.parametrize("backbone", ["own", "resnet18"])
+@pytest.mark.parametrize("strides", [(4, 8, 16), (4, 8, 16, 32), (8, 16), (8, 16, 32)], ids=str)
+def test_lcbhd_has_the_levels_that_are_asked_for_and_no_idle_weights(backbone, strides):
+    model = build_model("lcbhd-n", 3, backbone=backbone, strides=f"{strides[0]}-{strides[-1]}")
+    outputs = model.train()(torch.rand(2, 3, 96, 96))
+    assert [96 // level.shape[-1] for level in outputs["feats"]] == [*strides]
+    assert model.stride.tolist() == [*strides]
+    sum(outputs[key].sum() for key in ("boxes", "scores", "spread")).backward()
+    assert all(p.grad is not None for p in model.parameters() if p.requires_grad)
+
+
+@pytest.mark.parametrize(
+    ("name", "switches"),
+    [("yolov8n", {"strides": "4-16"}), ("lcbhd-n", {"strides": "8-16", "hdpm": True})]
+    + [("lcbhd-n", {"strides": strides}) for strides in ("2-16", "8", "")],
+)
+def test_strides_that_a_model_cannot_have_are_refused(name, switches):
+    with pytest.raises(UserError, match="strides"):
+        build_model(name, 3, **switches)
+
+
 @pytest.mark.parametrize("backbone", ["resnet18", "mobilenetv3_small_100", "convnext_atto"])
 def test_every_parameter_of_a_backbone_is_used(backbone):
     model = build_model("lcbhd-n", 3, backbone=backbone).train()

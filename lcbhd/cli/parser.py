@@ -11,6 +11,8 @@ Add = Callable[..., Any]  # a parser's `add_argument`
 WEIGHTS = "a run's weights.safetensors, or its folder"
 DEVICE = "cpu, cuda, cuda:N or mps (default: a CUDA GPU if there is one)"
 JSON = {"action": "store_true", "dest": "as_json"}
+VIEWS: dict[str, Any] = {"type": int, "choices": (1, 2, 4, 8)}
+VIEWS["help"] = "mirrored and turned views to average; 1 is fastest (default: as the weights say)"
 LIST = {"action": "extend", "nargs": "+"}
 SET = LIST | {"default": [], "metavar": "KEY=VALUE", "dest": "pairs"}
 PLUGIN: dict[str, Any] = {"action": "append", "default": [], "metavar": "FILE.py"}
@@ -81,6 +83,7 @@ def _predict(add: Add) -> None:
     add("--out", metavar="DIR", help="default: a new folder in runs/")
     add("--conf", type=float, default=0.25, help="the lowest score drawn (default: 0.25)")
     add("--slice", type=int, metavar="N", help="tiles of N pixels (default: as the weights need)")
+    add("--views", **VIEWS)
     add("--device", help=DEVICE)
 
 
@@ -92,6 +95,7 @@ def _evaluate(add: Add) -> None:
     add("--pred", help="COCO results, such as predict's, or a folder of VisDrone result files")
     add("--split", help="train, tune, val, test or all")
     add("--protocol", choices=PROTOCOLS, help="default: the dataset's")
+    add("--views", **VIEWS)
     add("--device", help=DEVICE)
     add("--json", **JSON, help="print every figure as JSON")
 

@@ -29,11 +29,11 @@ class CropDataset:
 
     def __init__(self, samples: list[Sample], recipe: TrainingConfig, reach: int = 1) -> None:
         self.samples, self.recipe, self.reach = samples, recipe, reach
-        self.objects = [(i, box) for i, sample in enumerate(samples) for box in sample.boxes]
+        self.starts = np.cumsum([0, *(len(sample.boxes) for sample in samples)])  # in all boxes
         # AP counts every class alike. Drawing by 1/√frequency goes half way to that, without
         # showing a rare class's few objects over and over.
         labels = np.concatenate([sample.labels for sample in samples])
-        self.cumulative = np.cumsum(np.bincount(labels)[labels] ** -0.5).tolist()
+        self.cumulative = np.cumsum(np.bincount(labels)[labels] ** -0.5)
         self.capacity = CACHE_BYTES // (3 * recipe.imgsz**2)  # the images that the cache holds
         if recipe.crop:
             shapes = np.sort([(s.width, s.height) for s in samples])
@@ -80,7 +80,11 @@ class CropDataset:
     def _aim(self) -> tuple[int, np.ndarray]:
         """The image and box that the next crop is to show."""
         if random.random() >= ANYWHERE:
-            return random.choices(self.objects, cum_weights=self.cumulative)[0]
+            drawn = self.cumulative[:-1].searchsorted(
+                random.random() * self.cumulative[-1], "right"
+            )
+            index = int(self.starts.searchsorted(drawn, "right")) - 1
+            return index, self.samples[index].boxes[drawn - self.starts[index]]
         index = random.randrange(len(self.samples))
         sample = self.samples[index]
         return index, np.tile([random.random() * sample.width, random.random() * sample.height], 2)

@@ -19,6 +19,8 @@ def describe(scores: dict[str, Any]) -> str:
     if "P" in scores:
         text = "P {P:.1f}  R {R:.1f}, at IoU 0.5 and score {score_threshold:.3f}, where F1 is best"
         lines.append(text.format(**scores))
+    if count := scores.get("sampled_from"):
+        lines.append(f"These images are a random sample of {count}. `lcbhd eval` scores them all.")
     if count := scores.get("left_out_as_trained"):
         lines.append(f"Left out {count} more images: the model was trained on them, or on copies.")
     if count := scores.get("trained_on"):

@@ -24,6 +24,7 @@ def evaluate(
     protocol: str | None = None,
     device: str | None = None,
     format: str | None = None,
+    views: int | None = None,
 ) -> dict[str, Any]:
     """Figures in percent, with the protocol, cap, split and image count that they rest on.
 
@@ -35,10 +36,12 @@ def evaluate(
         require_choice("protocol", protocol, PROTOCOLS)
     if (weights is None) == (pred is None):
         raise UserError("Give either --weights or --pred.")
+    if views is not None and weights is None:
+        raise UserError("--views needs --weights: a file of detections is scored as it is.")
     if (dataset := load(data, format)) is not data:
         note_problems(dataset)
     if weights is not None:
-        return _of_weights(weights, dataset, split, protocol, device)
+        return _of_weights(weights, dataset, split, protocol, device, views)
     root = None if dataset is data else Path(str(data)).expanduser()
     dataset = dataset.with_splits("own")
     split = split or (dataset.reported if dataset.own_splits else "all")
@@ -88,10 +91,11 @@ def _of_weights(
     split: str | None,
     protocol: str | None,
     device: str | None,
+    views: int | None,
 ) -> dict[str, Any]:
     from lcbhd.inference.detector import Detector  # scoring a file needs no detector framework
 
-    detector = Detector.load(weights, device)
+    detector = Detector.load(weights, device, views)
     labelled = np.unique(np.concatenate([sample.labels for sample in dataset.samples]))
     labels = by_name(detector.card.classes, dataset.classes)
     if missing := sorted(dataset.classes[i] for i in np.setdiff1d(labelled, labels)):

@@ -86,6 +86,8 @@ def _common(
         init = common["init"] = init or defaults.SCRATCH  # or only our model would be pretrained
     split = dataset.with_splits(given.get("splits", "own"))
     chosen, _ = defaults.settings(common["model"], split, where, None, init, given)
+    if init in defaults.NOT_FILES:  # a row may be another model, or add a block to any level
+        chosen.pop("strides", None)
     for each in own.values():
         each |= {"zoom": "0"} if "imgsz" in each and "zoom" not in each else {}
     return as_text(chosen | {"epochs": RECIPES["auto"].epochs}) | common

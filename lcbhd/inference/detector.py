@@ -35,8 +35,13 @@ class Detector:
     _said: set[str] = field(default_factory=set)
 
     @classmethod
-    def load(cls, path: str | Path, device: str | None = None) -> "Detector":
+    def load(
+        cls, path: str | Path, device: str | None = None, views: int | None = None
+    ) -> "Detector":
+        """`views` replaces a YOLO's switch of that name, which trades speed for accuracy."""
         card, tensors = weights.read(path)
+        if views is not None and views != card.switches.get("views", 1):
+            card = replace(card, switches=card.switches | {"views": views})
         _require_finite(tensors, path)
         model = _build(card, path)
         try:

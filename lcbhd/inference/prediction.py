@@ -42,6 +42,7 @@ def predict(
     conf: float = 0.25,
     device: str | None = None,
     slice: int | None = None,
+    views: int | None = None,
 ) -> Path:
     """Returns the folder written. Images show the boxes that score at least `conf`.
 
@@ -61,10 +62,11 @@ def predict(
     tasks = [
         *map(_Task, names, image_ids(names), sides, folders.drawing_names(names, sides), times)
     ]
-    detector, at = Detector.load(weights, device), folders.short_path(root)
+    detector, at = Detector.load(weights, device, views), folders.short_path(root)
     with locate(weights).open("rb") as stored:
         digest = hashlib.file_digest(stored, "sha256").hexdigest()
-    job, faults = [digest, str(source.resolve()), float(conf), int(slice or 0)], list[str]()
+    job = [digest, str(source.resolve()), float(conf), int(slice or 0), int(views or 0)]
+    faults: list[str] = []
     with folders.claimed(out, job) as folder:
         with journal.start(folder, job) as file:
             done = journal.Journal(file)

@@ -7,8 +7,8 @@ import numpy as np
 
 from lcbhd import slicing
 from lcbhd.detections import CONFIDENT, Detections
-from lcbhd.models.registry import OURS
 from lcbhd.models.scale import Scale
+from lcbhd.models.switches import OURS
 from lcbhd.models.weights import Card
 
 TILE = 1280  # pixels, after resizing, for a network whose cells see only their surroundings

@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from lcbhd import recipes
-from lcbhd.models.switches import RCNNSwitches, Switches
+from lcbhd.models.switches import OURS, RCNNSwitches, Switches
 from lcbhd.runtime.errors import UserError, require_choice
 from lcbhd.runtime.settings import updated
 
@@ -36,7 +36,6 @@ class Spec:
 _LCB_NET = Switches(mamba=True, cbam=True, box_loss="bdl")
 FREE_GAINS = {"centred": "on", "iou_power": "2"}  # lcbhd's switches that cost nothing in any YOLO
 _LCBHD = updated(Switches(box_loss="ciou+bdl", merge=True), FREE_GAINS, "switch")
-OURS = ("lcbhd-n", "lcbhd-s")  # networks of their own, with strides 4 to 16
 _RCNNS = ("faster-rcnn", "cascade-rcnn", "detectors")
 
 MODELS = {

@@ -11,6 +11,7 @@ from lcbhd.recipes import BDL_GAIN
 from lcbhd.runtime.errors import UserError, require_choice
 from lcbhd.runtime.settings import within
 
+OURS = ("lcbhd-n", "lcbhd-s")  # networks of their own, whose strides are a switch
 OnOffOrName = Annotated[bool | str, Field(union_mode="left_to_right")]
 
 
@@ -61,6 +62,7 @@ class Switches(SharedSwitches):
     """The defaults are a plain YOLO."""
 
     backbone: str = "own"  # or one of timm's networks, such as resnet18
+    strides: str = "own"  # lcbhd's finest and coarsest level, such as 8-32; its own are 4-16
     mamba: bool = False  # SL-Mamba on each output of the neck, unless `context` takes its place
     sdm: bool = True  # its saliency mask
     layers: Annotated[int, within(1, 16)] = 2  # its Mamba blocks
@@ -71,6 +73,7 @@ class Switches(SharedSwitches):
     levels: Annotated[int, within(1, 4)] = 4  # how many levels have these, from the coarsest
     box_loss: str = "ciou"  # `ciou+bdl` adds BDL beside CIoU
     merge: bool = False  # box voting: average the boxes that overlap, where NMS keeps only the best
+    views: int = 1  # averaged in prediction: 2 with the mirror image, 4 quarter turns, or all 8
     centred: bool = False  # the network sees grey as 0, which is what its convolutions pad with
     # The assigner ranks and weighs an object's cells by their IoU to this power.
     iou_power: Annotated[float, within(0.5, 10)] = 6.0
@@ -89,6 +92,12 @@ class Switches(SharedSwitches):
         return {"box": BDL_GAIN} if self.likelihood else {}
 
     def checked(self, base: str, has_p2: bool) -> Self:
+        require_choice("views", str(self.views), [*"1248"])
+        require_choice("strides", self.strides, ["own", "4-16", "4-32", "8-16", "8-32"])
+        if self.strides != "own" and base not in OURS:
+            raise UserError(f"strides is a switch of {' and '.join(OURS)}, and not of {base}.")
+        if self.block and self.strides.startswith("8"):
+            raise UserError("hdpm, bsmm and pmfm need a stride-4 level. Set strides=4-16 or 4-32.")
         super().checked(base, has_p2)
         has_scan = self.mamba and not self.part("context")
         if not has_scan and (self.part("scan") or self.part("scan_order")):

@@ -3,7 +3,7 @@
 The rules read nothing else, so a dataset under another name or in another format gets the same.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +14,12 @@ from lcbhd.data import Sample
 from lcbhd.recipes import LONGEST, STRIDE
 from lcbhd.runtime import devices, distributed
 
-MINUTES = 10
+MINUTES, LONG = 10, 20  # the usual run, and one that asks for accuracy before speed
 OBJECT = 30  # pixels: what the median object is resized to
 MOST_ZOOM = 2.5
+# Pixels. Smaller objects get a stride-4 level. Longer ones get stride 32, because a cell at
+# stride 16 places no edge further from itself.
+SMALL, LARGE = 20, 240
 BATCH_PIXELS = 2**18  # on a CPU; a GPU takes eight times as many
 
 
@@ -59,10 +62,13 @@ def choices(
     minutes: float,
     given: Mapping[str, Any],
     pretrained: bool,
+    finest: Sequence[int],
+    switches: Container[str],
 ) -> Iterator[Choice]:
     """`given` holds the settings that the user has fixed. Later choices follow from those too.
 
-    `pretrained` says whether to choose an ImageNet backbone.
+    `pretrained` says whether to choose an ImageNet backbone. `finest` has the strides that the
+    finest level may have, or none if the model's levels are fixed. `switches` are its own.
     """
     objects, gpu = _Objects(samples), device.type != "cpu"
     scale = _scale(objects, given)
@@ -76,7 +82,11 @@ def choices(
     area = (given.get("crop", crop) or fixed["imgsz"]) ** 2
     batch = int(np.clip(BATCH_PIXELS * (8 if gpu else 1) // area, 4, 32 if gpu else 16))
     yield Choice({"batch": batch * distributed.count()}, "to suit that crop and this device")
-    yield _flips(objects)
+    if finest:
+        yield _strides(objects.quantile(objects.sizes * zooms, 0.1), large, finest)
+    yield (flips := _flips(objects))
+    if minutes >= LONG and "views" in switches:
+        yield _views({"fliplr": 0.5} | flips.settings | dict(given))
     if pretrained:
         name, frozen = ("resnet50.a1_in1k", False) if gpu else ("resnet18.a1_in1k", True)
         reason = (
@@ -109,6 +119,13 @@ def _scale(objects: _Objects, given: Mapping[str, Any]) -> Choice:
     return Choice({"zoom": 0, "imgsz": imgsz}, reason + f"about {median * imgsz / side:.0f} px")
 
 
+def _strides(small: float, large: float, finest: Sequence[int]) -> Choice:
+    """A level is there only if objects need it: each costs time in every step."""
+    first, last = (max(finest) if small >= SMALL else 4), (32 if large > LARGE else 16)
+    reason = f"pyramid levels for objects from {small:.0f} to {large:.0f} px"
+    return Choice({"strides": f"{first}-{last}"}, reason)
+
+
 def _flips(objects: _Objects) -> Choice:
     """Seen from above, a class has as many wide boxes as tall ones."""
     shapes = np.log(objects.sides[:, 0] / objects.sides[:, 1])
@@ -118,6 +135,14 @@ def _flips(objects: _Objects) -> Choice:
     if even and (turned or not objects.labels.any()):
         return Choice({"flipud": 0.5, "transpose": 0.5}, "boxes are as often wide as tall")
     return Choice({"flipud": 0, "transpose": 0}, "the boxes do not show that objects may be turned")
+
+
+def _views(chances: Mapping[str, Any]) -> Choice:
+    """Only views that training shows. On a short run, the time is better spent on more steps."""
+    turned = all(chances[key] for key in ("fliplr", "flipud", "transpose"))
+    views = 4 if turned else 2 if chances["fliplr"] else 1
+    reason = "a long run averages the views that it learnt; predict --views 1 is faster"
+    return Choice({"views": views}, reason)
 
 
 def _multiple(pixels: float, least: int, most: int) -> int:

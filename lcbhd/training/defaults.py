@@ -1,23 +1,25 @@
-"""What a run gets where the user has said nothing: its model, recipe, length and settings."""
+"""What a run gets where the user has said nothing: its model, recipe, length, settings and test."""
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from numbers import Real
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from lcbhd import models
 from lcbhd.data import Dataset
 from lcbhd.models import weights
-from lcbhd.models.registry import OURS
+from lcbhd.models.switches import OURS
 from lcbhd.runtime.errors import UserError
 from lcbhd.training import auto
 
 PRETRAINED, SCRATCH = ("coco", "imagenet"), "scratch"
 NOT_FILES = (None, *PRETRAINED, SCRATCH)  # values of `init`
 Init = str | Path | None
+MOST_TUNE, MOST_TEST = 300, 1000  # images that `auto` calibrates on, and is scored on
 
 
 def model(device: torch.device, init: Init) -> str:
@@ -55,16 +57,21 @@ def settings(
 
     Only our own model gets an ImageNet backbone unasked. A paper's model stays the paper's.
     """
-    switches, config = map(asdict, models.configure(model, "auto", own))
-    given = {key: value for key, value in (switches | config).items() if key in own}
-    pretrained = model in OURS and init in (None, "imagenet") and "backbone" not in given
-    samples = dataset.split("train")
-    choices = [*auto.choices(samples, device, minutes or auto.MINUTES, given, pretrained)]
-    theirs = card.switches.get("backbone") if (card := _card(init)) else None
-    if "backbone" in switches and theirs not in (None, "own"):
-        choices.append(
-            auto.Choice({"backbone": theirs, "frozen": True}, "as in the starting weights")
-        )
+    configured, config = models.configure(model, "auto", own)
+    switches = asdict(configured)
+    given = {key: value for key, value in (switches | asdict(config)).items() if key in own}
+    new = model in OURS and init in NOT_FILES
+    pretrained = new and init in (None, "imagenet") and "backbone" not in given
+    finest = [] if not new else [4] if configured.block else [4, 8]
+    samples, minutes = dataset.split("train"), minutes or auto.MINUTES
+    choices = [*auto.choices(samples, device, minutes, given, pretrained, finest, switches)]
+    theirs = card.switches if (card := _card(init)) else {}
+    inherited: dict[str, object] = {}
+    if "backbone" in switches and theirs.get("backbone", "own") != "own":
+        inherited |= {"backbone": theirs["backbone"], "frozen": True}
+    if model in OURS and "strides" in theirs:
+        inherited |= {"strides": theirs["strides"]}
+    choices.append(auto.Choice(inherited, "as in the starting weights"))
     chosen: dict[str, object] = {}
     lines = []
     for choice in choices:
@@ -73,6 +80,19 @@ def settings(
             reason = choice.reason if left == choice.settings else "to go with your own setting"
             lines.append(f"{' '.join(f'{key}={value}' for key, value in left.items())}: {reason}.")
     return chosen, lines
+
+
+def scored_images(dataset: Dataset) -> tuple[Dataset, dict[str, int]]:
+    """The dataset with a sample of each large held-out split, and what its scores should say of it.
+
+    Minutes of training would otherwise be followed by hours of detecting. Every run draws the same.
+    """
+    splits, test = dict(dataset.splits), dataset.reported
+    for name, most in {"tune": MOST_TUNE, test: MOST_TEST}.items():
+        drawn = np.random.default_rng(0).permutation(len(splits[name]))[:most]
+        splits[name] = [splits[name][index] for index in sorted(drawn)]
+    total = len(dataset.splits[test])
+    return replace(dataset, splits=splits), {"sampled_from": total} if total > MOST_TEST else {}
 
 
 def _card(init: Init) -> weights.Card | None:

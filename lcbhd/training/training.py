@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -76,7 +77,9 @@ def train(
 
     progress.note(repr(dataset))
     note_problems(dataset)
-    for sample in progress.bar(dataset.samples, "Checking images", unit="image"):
+    dataset, sampled = defaults.scored_images(dataset) if recipe == "auto" else (dataset, {})
+    used = dict.fromkeys(chain(*dataset.splits.values()))
+    for sample in progress.bar(used, "Checking images", unit="image"):
         sample.image()  # what would stop the run is found now, and not hours in
     torch.manual_seed(chosen.seed)
     network = models.framework(model).build_model(model, len(dataset.classes), **plan["switches"])
@@ -95,7 +98,7 @@ def train(
                 lambda: write_atomically(run.training_record, trained.encode())
             )
             _announce(plan, where, run)
-            fit(run, plan, chosen, network, dataset, where, on_epoch, trained, facts)
+            fit(run, plan, chosen, network, dataset, where, on_epoch, trained, facts | sampled)
     return run
 
 

@@ -4,13 +4,17 @@ from typing import Any
 
 from ultralytics.utils import ROOT, YAML
 
-from lcbhd.models.registry import OURS
+from lcbhd.models.switches import OURS
+
+# lcbhd's levels, by stride: the width and depth of the backbone's stage, and the neck's width.
+_LEVELS = {4: (192, 3, 256), 8: (384, 9, 384), 16: (512, 9, 512), 32: (512, 3, 512)}
 
 
-def graph(base: str) -> dict[str, Any]:
-    """For a name such as yolov8s or yolo11n-p2."""
+def graph(base: str, strides: str = "own") -> dict[str, Any]:
+    """For a name such as yolov8s or yolo11n-p2. `strides` is the switch of that name."""
     if base in OURS:
-        return _finer(graph(f"yolov8{base[-1]}"))
+        finest, coarsest = (4, 16) if strides == "own" else map(int, strides.split("-"))
+        return _ours(graph(f"yolov8{base[-1]}"), finest, coarsest)
     sized, _, p2 = base.partition("-")
     family, scale = sized[:-1], sized[-1]
     # By full path: given a bare name, Ultralytics prefers a file in the working folder.
@@ -22,34 +26,27 @@ def graph(base: str) -> dict[str, Any]:
     return network | {"scale": scale}
 
 
-def _finer(network: dict[str, Any]) -> dict[str, Any]:
-    """YOLOv8 with a stride-4 level in place of its stride-32 one, and wider and deeper below that.
+def _ours(network: dict[str, Any], finest: int, coarsest: int) -> dict[str, Any]:
+    """YOLOv8 with levels at these strides and between them, and wider and deeper at the fine ones.
 
-    Small objects have little use for the coarsest level, which holds most of YOLOv8's weights.
+    Small objects have little use for the stride-32 level, which holds most of YOLOv8's weights.
     Size n has at most 128 channels, so none of its layers is too wide for Muon.
     """
-
-    def stage(width: int, depth: int) -> list[list[Any]]:
-        return [[-1, 1, "Conv", [width, 3, 2]], [-1, depth, "C2f", [width, True]]]
-
-    def join(step: list[Any], source: int, width: int) -> list[list[Any]]:
-        return [[-1, 1, *step], [[-1, source], 1, "Concat", [1]], [-1, 3, "C2f", [width]]]
-
-    up = ["nn.Upsample", [None, 2, "nearest"]]
-    network["backbone"][1:] = [
-        *stage(192, 3),  # ends at layer 2
-        *stage(384, 9),  # 4
-        *stage(512, 9),
-        [-1, 1, "SPPF", [512, 5]],  # 7
-    ]
-    network["head"] = [
-        *join(up, 4, 384),  # 10
-        *join(up, 2, 256),  # 13: P2
-        *join(["Conv", [256, 3, 2]], 10, 384),  # 16: P3
-        *join(["Conv", [384, 3, 2]], 7, 512),  # 19: P4
-        [[13, 16, 19], 1, "Detect", ["nc"]],
-    ]
-    return network
+    rows, latest = network["backbone"][:1], {}  # by stride, the layer that last made that map
+    for stride, (width, depth, _) in _LEVELS.items():
+        if stride <= coarsest:
+            rows += [[-1, 1, "Conv", [width, 3, 2]], [-1, depth, "C2f", [width, True]]]
+            rows += [[-1, 1, "SPPF", [width, 5]]] * (stride == coarsest)
+            latest[stride] = len(rows) - 1
+    end, strides = len(rows), [stride for stride in latest if stride >= finest]
+    down = [(stride, ["nn.Upsample", [None, 2, "nearest"]]) for stride in strides[-2::-1]]
+    up = [(stride, ["Conv", [_LEVELS[stride // 2][2], 3, 2]]) for stride in strides[1:]]
+    for stride, step in down + up:
+        rows += [[-1, 1, *step], [[-1, latest[stride]], 1, "Concat", [1]]]
+        rows += [[-1, 3, "C2f", [_LEVELS[stride][2]]]]
+        latest[stride] = len(rows) - 1
+    rows += [[[latest[stride] for stride in strides], 1, "Detect", ["nc"]]]
+    return network | {"backbone": rows[:end], "head": rows[end:]}
 
 
 def _for_yolo11(source: Any, repeats: int, module: str, arguments: list[Any]) -> list[Any]:

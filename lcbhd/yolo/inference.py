@@ -15,6 +15,7 @@ from lcbhd.losses import to_scale_tril
 from lcbhd.recipes import STRIDE
 from lcbhd.runtime import devices
 from lcbhd.runtime.errors import DIVERGED, UserError
+from lcbhd.yolo.views import averaged
 
 NMS_IOU = 0.6  # Ultralytics' 0.7 lets more duplicates of small objects through
 MAX_BOXES = 30_000  # the best-scoring candidates of an image that enter NMS
@@ -42,7 +43,8 @@ def _detect_batch(model: Any, images: list[np.ndarray], imgsz: int) -> list[Dete
     padded = torch.from_numpy(np.pad(small, padding, constant_values=GREY))
     device = next(model.parameters()).device
     batch = padded.permute(0, 3, 1, 2).contiguous(memory_format=devices.memory_format(device))
-    decoded, raw = model(batch.to(device) / 255)
+    decoded, raw = model(batch := batch.to(device) / 255)
+    decoded = averaged(model, batch, decoded)  # covariances stay those of the plain view
     if not decoded.sum().isfinite():  # NMS would drop such boxes, and the image would seem empty
         raise UserError(f"The model's boxes or scores are not finite. {DIVERGED}")
 

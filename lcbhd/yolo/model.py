@@ -14,8 +14,8 @@ from ultralytics.utils.torch_utils import initialize_weights
 from lcbhd import models
 from lcbhd.data.images import GREY
 from lcbhd.files import cache_folder
-from lcbhd.models.registry import OURS, YOLO
-from lcbhd.models.switches import Switches
+from lcbhd.models.registry import YOLO
+from lcbhd.models.switches import OURS, Switches
 from lcbhd.nn import fold_norms
 from lcbhd.recipes import Recipe
 from lcbhd.runtime import devices
@@ -34,7 +34,7 @@ class Model(DetectionModel):
     @quiet()
     def __init__(self, base: str, num_classes: int, switches: Switches) -> None:
         self.switches = switches  # first: the parent runs the network, to find its strides
-        super().__init__(graph(base), nc=num_classes, verbose=False)
+        super().__init__(graph(base, switches.strides), nc=num_classes, verbose=False)
         self.model[-1] = (SharedHead if base in OURS else Head)(self.model[-1], switches)
         if switches.backbone != "own":
             from lcbhd.yolo.backbone import transplant  # timm takes a second to import
