@@ -37,6 +37,8 @@ COMMANDS = [  # NEW stands for a new folder
     "predict WEIGHTS large/images --out NEW",
     "eval --data small --weights WEIGHTS",
     "eval --data large --weights WEIGHTS",
+    "report WEIGHTS --data small --out NEW",
+    "report WEIGHTS --data large --out NEW",
     "eval --data small --pred found-small",
     "eval --data large --pred found-large",
 ]

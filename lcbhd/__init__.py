@@ -13,6 +13,7 @@ _HOMES = {
     "train": "training",
     "predict": "inference.prediction",
     "evaluate": "evaluation",
+    "report": "reports",
     "reproduce": "experiments",
     "compare": "experiments",
     "register_loss": "models",

@@ -2,10 +2,11 @@
 
 import json
 import sys
+from pathlib import Path
 from typing import Any
 
 import lcbhd
-from lcbhd.files import printable
+from lcbhd.files import new_folder, printable, require_empty
 from lcbhd.runtime import distributed
 from lcbhd.runtime.errors import UserError
 
@@ -56,6 +57,8 @@ def train(pairs: list[str], **options: Any) -> None:
     from lcbhd.evaluation import describe
 
     print(plain(f"{describe(run.metrics)}\nWeights: {run.weights}"))
+    if run.report.exists():
+        print(plain(f"Report: {run.report}"))
 
 
 def predict(**options: Any) -> None:
@@ -67,6 +70,17 @@ def evaluate(as_json: bool, **options: Any) -> None:
 
     scores = lcbhd.evaluate(**options)
     print(json.dumps(scores, indent=2) if as_json else plain(describe(scores)))
+
+
+def report(out: str | None, **options: Any) -> None:
+    from lcbhd.reports.summary import sentences
+
+    if out is not None:
+        require_empty(Path(out).expanduser())  # now, and not after the detecting
+    made = lcbhd.report(**options)
+    for run in made.runs:
+        print(plain(f"{run.name}: {' '.join(sentences(run))}"))
+    print(f"Report: {made.save(new_folder(out, 'report') / 'report.html')}")
 
 
 def reproduce(experiment: str | None, dry_run: bool, as_json: bool, **options: Any) -> None:

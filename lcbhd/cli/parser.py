@@ -100,6 +100,14 @@ def _evaluate(add: Add) -> None:
     add("--json", **JSON, help="print every figure as JSON")
 
 
+def _report(add: Add) -> None:
+    add("weights", nargs="+", metavar="WEIGHTS", help=f"{WEIGHTS}; several are compared")
+    _data(add, "--data", required=True)
+    add("--split", help="train, tune, val, test or all (default: the test set)")
+    add("--out", metavar="DIR", help="default: a new folder in runs/")
+    add("--device", help=DEVICE)
+
+
 def _show(add: Add) -> None:
     _data(add, "data", metavar="DATA")
     add("--out", metavar="DIR", help="default: a new folder in runs/, or none with --json")
@@ -136,6 +144,7 @@ _COMMANDS: dict[str, tuple[Any, Any, str]] = {
     "train": (commands.train, _train, "Train a detector, then score it on the test set."),
     "predict": (commands.predict, _predict, "Draw a model's boxes, and write detections.json."),
     "eval": (commands.evaluate, _evaluate, "Score a model, or a file of detections."),
+    "report": (commands.report, _report, "Show where a model goes wrong, on one page."),
     "data": (None, None, "Look at a dataset, or download one."),
     "data show": (commands.show, _show, "Say what was read, and draw box sizes and samples."),
     "data get": (commands.get, _get, "Download a public dataset to data/, or say how to get it."),

@@ -1,6 +1,6 @@
 """`lcbhd eval`: score a weights file, or a file of detections, on a dataset."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +41,8 @@ def evaluate(
     if (dataset := load(data, format)) is not data:
         note_problems(dataset)
     if weights is not None:
-        return _of_weights(weights, dataset, split, protocol, device, views)
+        dataset, split, detected, facts = detections_of(weights, dataset, split, device, views)
+        return report(dataset, split, detected, protocol) | facts
     root = None if dataset is data else Path(str(data)).expanduser()
     dataset = dataset.with_splits("own")
     split = split or (dataset.reported if dataset.own_splits else "all")
@@ -85,14 +86,14 @@ def note_problems(dataset: Dataset, shown: int = 10) -> None:
         progress.note(f"Kept {len(dataset.suspects)} suspect labels: see `lcbhd data show`.")
 
 
-def _of_weights(
+def detections_of(
     weights: str | Path,
     dataset: Dataset,
     split: str | None,
-    protocol: str | None,
     device: str | None,
-    views: int | None,
-) -> dict[str, Any]:
+    views: int | None = None,
+) -> tuple[Dataset, str, Iterator[Detections], dict[str, int]]:
+    """The dataset and split to score, their detections, and what the scores should say of them."""
     from lcbhd.inference.detector import Detector  # scoring a file needs no detector framework
 
     detector = Detector.load(weights, device, views)
@@ -117,4 +118,4 @@ def _of_weights(
     else:
         dataset, facts = held_out(dataset, split, trained)
     found = (each.relabelled(labels) for each in detector.stream_samples(dataset.split(split)))
-    return report(dataset, split, found, protocol) | facts
+    return dataset, split, found, facts

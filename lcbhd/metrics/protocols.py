@@ -57,8 +57,7 @@ def score(
     images = list(zip(samples, found, strict=True))
     if len({type(sample.id) for sample in samples}) == 1:
         images.sort(key=lambda pair: pair[0].id or 0)  # pycocotools ranks equal scores by image id
-    samples = [_without_ignored(sample) for sample, _ in images]
-    found = [d[~in_ignored(d.boxes, s)] if len(s.ignored) else d for s, d in images]
+    samples, found = without_ignored([s for s, _ in images], [d for _, d in images])
     if not any(len(sample.boxes) for sample in samples):
         raise UserError(f"None of the {len(samples)} images to score has a labelled object.")
     per_image, in_given_order = rules.cap_per == "image", protocol == "visdrone"
@@ -118,6 +117,15 @@ def coco_scores(
     samples: Sequence[Sample], found: Sequence[Detections], classes: Sequence[str]
 ) -> dict[str, Any]:
     return score(samples, found, classes, "coco")
+
+
+def without_ignored(
+    samples: Sequence[Sample], found: Sequence[Detections]
+) -> tuple[list[Sample], list[Detections]]:
+    """Without the objects and the detections that lie in ignored regions."""
+    images = zip(samples, found, strict=True)
+    kept = [d[~in_ignored(d.boxes, s)] if len(s.ignored) else d for s, d in images]
+    return [_without_ignored(sample) for sample in samples], kept
 
 
 def _without_ignored(sample: Sample) -> Sample:

@@ -121,15 +121,17 @@ class _CheckpointerHook(Hook):
             for group in runner.optim_wrapper.param_groups:
                 group["lr"] = recipe.lr0 * recipe.rate(runner.epoch)
 
+    def before_train_iter(self, runner: Any, **_: object) -> None:
+        self.rate = float(runner.optim_wrapper.param_groups[0]["lr"])
+
     def after_train_iter(self, runner: Any, outputs: dict[str, Any], **_: object) -> None:
         self.sums.update({key: loss.detach() for key, loss in outputs.items() if "loss_" in key})
         self.checkpointer.bar.update()
 
     def after_train_epoch(self, runner: Any) -> None:
         steps = len(runner.train_dataloader)
-        self.checkpointer.record(
-            self.model.eval(), {k: float(v) / steps for k, v in self.sums.items()}
-        )
+        losses = {key: float(total) / steps for key, total in self.sums.items()}
+        self.checkpointer.record(self.model.eval(), losses, self.rate)
         runner.train_loop._max_epochs = self.checkpointer.recipe.epochs
         self.checkpointer.save(self._parts(runner))
 

@@ -59,11 +59,12 @@ class Checkpointer:
         epoch = len(self.history)
         return (self.recipe.seed * 1_000_003 + epoch + distributed.rank() * 2_000_000_011) % 2**32
 
-    def record(self, model: Any, losses: dict[str, float]) -> None:
+    def record(self, model: Any, losses: dict[str, float], rate: float) -> None:
+        """`rate` is the learning rate of the epoch's last step."""
         epoch, total = len(self.history) + 1, sum(losses.values())
         if not math.isfinite(total):
             raise UserError(f"The loss is not finite in epoch {epoch}. {DIVERGED}")
-        self.history.append({"epoch": epoch, **losses})
+        self.history.append({"epoch": epoch, **losses, "lr": rate})
         epochs = distributed.on_rank_zero(lambda: self.review(model, self.history))
         self.bar.total = self.bar.total and self.bar.total // self.recipe.epochs * epochs
         self.recipe = replace(self.recipe, epochs=epochs)

@@ -34,8 +34,16 @@ class Run:
         return self.folder / "run.json"
 
     @property
+    def history_file(self) -> Path:
+        return self.folder / "history.csv"
+
+    @property
+    def report(self) -> Path:
+        return self.folder / "report.html"
+
+    @property
     def metrics_file(self) -> Path:
-        """Written last, so that it marks a finished run."""
+        """Written after the weights, so that it marks a finished run."""
         return self.folder / "metrics.json"
 
     @property

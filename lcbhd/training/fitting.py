@@ -1,5 +1,7 @@
-"""Carrying out a planned run: the epochs, then calibration, the weights and the scores."""
+"""Carrying out a planned run: the epochs, then calibration, the weights, scores and report."""
 
+import csv
+import io
 import time
 from collections.abc import Callable
 from typing import Any
@@ -9,13 +11,13 @@ import torch
 from lcbhd import models, recipes
 from lcbhd.data import Dataset
 from lcbhd.detections import Detections
-from lcbhd.evaluation import report
-from lcbhd.files import write_json
+from lcbhd.files import write_atomically, write_json
 from lcbhd.inference.cost import cost
 from lcbhd.inference.detector import Detector
 from lcbhd.metrics import PROTOCOLS, score
 from lcbhd.models import weights
 from lcbhd.models.scale import Scale
+from lcbhd.reports import Findings, Report
 from lcbhd.runs import Run
 from lcbhd.runs.checkpointer import Checkpointer, History
 from lcbhd.runtime import devices, distributed, machine
@@ -79,10 +81,17 @@ def fit(
         if models.resolve(card.model, card.switches)[1].covariance:
             detector = detector.calibrated(tune, latest.get(len(checkpointer.history)))
         detector.save(run.weights)
-        scores = _scores(Detector.load(run.weights, str(device)), dataset) | facts
-        write_json(run.metrics_file, scores | {"machine": about, "history": checkpointer.history})
+        detector, history = Detector.load(run.weights, str(device)), checkpointer.history
+        samples, title = dataset.split(dataset.reported), f"{card.model} on {dataset.name}"
+        # Scores under every protocol: papers that share a dataset count apart.
+        found = detector.stream_samples(samples)
+        findings = Findings(title, dataset, dataset.reported, found, history, PROTOCOLS)
+        findings.scores |= {"cost": cost(detector, samples)} | facts
+        write_atomically(run.history_file, _as_csv(history))
+        write_json(run.metrics_file, findings.scores | {"machine": about, "history": history})
         run.checkpoint.unlink()
         run.training_record.unlink()
+        Report([findings]).save(run.report)
 
     checkpointer = Checkpointer(recipe, run.checkpoint, review)
     try:
@@ -92,8 +101,9 @@ def fit(
     distributed.on_rank_zero(finish)
 
 
-def _scores(detector: Detector, dataset: Dataset) -> dict[str, Any]:
-    """Under the dataset's protocol, then under each: papers that share a dataset count apart."""
-    samples = dataset.split(dataset.reported)
-    scores = report(dataset, dataset.reported, detector.stream_samples(samples), others=PROTOCOLS)
-    return scores | {"cost": cost(detector, samples)}
+def _as_csv(history: History) -> bytes:
+    columns = dict.fromkeys(key for row in history for key in row)
+    writer = csv.DictWriter(text := io.StringIO(), [*columns], lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(history)
+    return text.getvalue().encode()

@@ -142,7 +142,8 @@ class Trainer(DetectionTrainer):
 
     def validate(self) -> tuple[dict[str, float], float]:
         """Scoring is the checkpointer's job. No epoch is ever chosen for its score."""
-        self.checkpointer.record(self.ema.ema, {name: float(x) for name, x in self.tloss.items()})
+        losses = {name: float(x) for name, x in self.tloss.items()}
+        self.checkpointer.record(self.ema.ema, losses, float(self.optimizer.param_groups[0]["lr"]))
         self.epochs = self.checkpointer.recipe.epochs
         self.stop |= self.epoch + 1 == self.epochs
         return {}, 0.0
