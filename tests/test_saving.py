@@ -171,7 +171,7 @@ def test_a_diverged_run_ends_in_a_message_and_leaves_no_weights(yolo_folder, tmp
 
     record = Checkpointer.record
     with pytest.MonkeyPatch.context() as patch, pytest.raises(UserError, match="has diverged"):
-        patch.setattr(Checkpointer, "record", lambda c, m, x: (record(c, m, x), diverge(m, x)))
+        patch.setattr(Checkpointer, "record", lambda c, m, *x: (record(c, m, *x), diverge(m, x)))
         lcbhd.train(
             "lcbhd-n",
             yolo_folder,

@@ -61,7 +61,7 @@ def test_a_killed_run_resumes_to_the_same_weights(
             monkeypatch.setattr("os.fsync", die)
 
     if moment == "scoring":
-        monkeypatch.setattr("lcbhd.training.fitting._scores", die)
+        monkeypatch.setattr("lcbhd.training.fitting.Findings", die)
     with pytest.raises(Killed):
         options = {"recipe": "laptop", "device": "cpu", "on_epoch": on_epoch}
         lcbhd.train("lcb-net-n", yolo_folder, tmp_path, **options, **tiny)
