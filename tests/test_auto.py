@@ -91,6 +91,16 @@ def test_a_large_test_set_is_sampled_and_the_scores_say_so(tmp_path, monkeypatch
     assert "random sample of 6" in describe(run.metrics) and "sample" not in describe(whole)
 
 
+def test_a_sample_that_would_hold_no_object_is_not_taken():
+    one = labelled([30], 640)
+    empty = replace(one.samples[0], boxes=np.zeros((0, 4)), labels=np.zeros(0, int))
+    for place in range(10):
+        test = [empty] * place + one.samples + [empty] * 5000
+        data, facts = defaults.scored_images(replace(one, splits={"tune": [], "val": test}))
+        assert one.samples[0] in data.splits["val"]
+        assert bool(facts) == (len(data.splits["val"]) < len(test))
+
+
 def test_a_users_setting_stands_and_the_other_choices_follow_it():
     data = labelled(60, [1280, 2560])
     larger = chosen(data, imgsz="2560")

@@ -90,9 +90,11 @@ def scored_images(dataset: Dataset) -> tuple[Dataset, dict[str, int]]:
     splits, test = dict(dataset.splits), dataset.reported
     for name, most in {"tune": MOST_TUNE, test: MOST_TEST}.items():
         drawn = np.random.default_rng(0).permutation(len(splits[name]))[:most]
-        splits[name] = [splits[name][index] for index in sorted(drawn)]
+        if any(len(splits[name][index].boxes) for index in drawn):  # objects may be very rare
+            splits[name] = [splits[name][index] for index in sorted(drawn)]
     total = len(dataset.splits[test])
-    return replace(dataset, splits=splits), {"sampled_from": total} if total > MOST_TEST else {}
+    facts = {"sampled_from": total} if total > len(splits[test]) else {}
+    return replace(dataset, splits=splits), facts
 
 
 def _card(init: Init) -> weights.Card | None:
