@@ -53,9 +53,8 @@ class Errors:
     def _assign(self) -> None:
         truth = self.truth
         i, j, iou = self._pairs()
-        overlaps, rows = truth.candidates(self.found, self.images), np.arange(len(self.found))
         same = self.found.labels[i] == truth.labels[j]
-        own = np.zeros(len(rows))
+        own = np.zeros(len(self.found))
         np.maximum.at(own, i[same], iou[same])
         for kind, fits in (  # a later one replaces an earlier one
             (Kind.BOTH, iou > NEAR),
@@ -65,7 +64,7 @@ class Errors:
         ):
             closest = np.flatnonzero(fits)[np.unique(i[fits], return_index=True)[1]]
             self.kind[i[closest]], self.target[i[closest]] = kind, j[closest]
-        matches = match(overlaps, FOUND, truth.crowd, truth.crowd)
+        matches = match(truth.candidates(self.found, self.images), FOUND, truth.crowd, truth.crowd)
         rows, targets = np.array([*matches.items()], int).reshape(-1, 2).T
         self.kind[rows] = np.where(truth.crowd[targets], Kind.IN_CROWD, Kind.RIGHT)
         self.target[rows] = targets

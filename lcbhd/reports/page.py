@@ -64,12 +64,13 @@ def _address(picture: Figure | Image.Image) -> str:
     """A data address. A chart's words stay text, so the browser finds a font for any script."""
     buffer = io.BytesIO()
     if isinstance(picture, Figure):
+        kind = "svg+xml"
         with rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
             picture.savefig(buffer, format="svg", metadata={"Date": None})
     else:
-        picture.save(buffer, "jpeg", quality=85, subsampling=0)
-    kind = "svg+xml" if isinstance(picture, Figure) else "jpeg"
+        kind = "jpeg"
+        picture.save(buffer, kind, quality=85, subsampling=0)
     return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
