@@ -1,11 +1,13 @@
 """Boxes on images: on a figure's axes, or into the pixels of an image of any size."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
+
+from lcbhd.files import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -40,7 +42,6 @@ def show_boxes(
     Pixel (0, 0) covers the square from 0 to 1, as it does for the boxes.
     """
     from matplotlib.patches import Rectangle
-    from matplotlib.patheffects import withStroke
 
     if image is not None:
         ax.imshow(image, extent=(0, image.shape[1], image.shape[0], 0))
@@ -50,10 +51,10 @@ def show_boxes(
         look: dict[str, Any] = {"fill": False, "edgecolor": colour, "linewidth": 1.3} | style
         ax.add_patch(Rectangle((left, top), right - left, bottom - top, **look))
         if texts is not None:
-            outline = [withStroke(linewidth=2, foreground="black")]
+            tag = {"facecolor": look["edgecolor"], "edgecolor": "none", "pad": 0.8}
             ax.text(
-                left, top, texts[index], color=look["edgecolor"], fontsize=8, va="bottom",
-                path_effects=outline, clip_on=True, parse_math=False,
+                left, top, texts[index], color=_ink(look["edgecolor"]), fontsize=7, va="bottom",
+                bbox=tag, clip_on=True, parse_math=False,
             )  # fmt: skip
 
 
@@ -80,18 +81,34 @@ def annotate(image: np.ndarray, found: "Detections", classes: Sequence[str]) -> 
         width = 1 + int(side > 24) + int(side / 200)
         pen.rectangle(box.round().tolist(), outline=class_colour(label), width=width)  # best on top
         busy[_cells(box)] |= side < SMALL
-    named = set()
+    named, usual = set(), np.clip(max(canvas.size) / 90, 12, 22)  # as large on a screen
     for box, side, score, label in zip(boxes, sides, found.scores, found.labels, strict=True):
-        size, text = int(np.clip(side / 10, 13, 44)), f"{classes[label]} {score:.2f}"
-        length = _font(size).getlength(text)
-        left, top = max(min(box[0], canvas.width - length), 0), max(box[1] - size - CELL, 0)
-        place = _cells(np.array([left, top, left + length, top + size - 1]))
+        size = int(np.clip(side / 10, usual, 44))
+        tag = _tag(f"{classes[label]} {score:.2f}", class_colour(label), size)
+        left = max(min(round(box[0]), canvas.width - tag.width), 0)
+        top = round(box[1]) - tag.height - CELL
+        top = top if top >= 0 else min(round(box[3]) + CELL, canvas.height - tag.height)
+        place = _cells(np.array([left, top, left + tag.width, top + tag.height - 1]).clip(0))
         if label not in named or not busy[place].any():
-            colour, font = class_colour(label), _font(size)
-            pen.text((left, top), text, colour, font, stroke_width=1, stroke_fill="black")
+            canvas.paste(tag, (left, top))
             busy[place] = True
             named.add(label)
     return canvas
+
+
+@lru_cache(2048)
+def _tag(text: str, colour: str, size: int) -> Image.Image:
+    """Text on a plain patch, which can be read whatever the photograph shows."""
+    font, text = _font(size), printable(text)
+    tag = Image.new("RGB", (round(font.getlength(text)) + 4, round(1.2 * size)), colour)
+    ImageDraw.Draw(tag).text((2, tag.height / 2), text, _ink(colour), font, anchor="lm")
+    return tag
+
+
+def _ink(ground: Any) -> str:
+    from matplotlib.colors import to_rgb
+
+    return "black" if np.dot(to_rgb(ground), [0.3, 0.59, 0.11]) > 0.4 else "white"
 
 
 def _frame(pen: ImageDraw.ImageDraw, box: np.ndarray, widths: np.ndarray, colour: tuple) -> None:

@@ -1,6 +1,7 @@
 import importlib
 import importlib.util
 import os
+import re
 import sys
 import types
 from pathlib import Path
@@ -72,6 +73,19 @@ def run(yolo_folder, tmp_path_factory):
     """LCB-Net after a few steps: it has learnt nothing, but every file is real."""
     out = tmp_path_factory.mktemp("run")
     return lcbhd.train("lcb-net-n", yolo_folder, out, recipe="laptop", device="cpu", **TINY)
+
+
+@pytest.fixture(scope="session")
+def example():
+    """Runs the example of a page in docs/ that holds some word, and returns its variables."""
+
+    def run_it(page, word, **names):
+        text = (Path(__file__).parents[1] / "docs" / page).read_text(encoding="utf-8")
+        (code,) = (c for c in re.findall(r"```python\n(.*?)```", text, re.DOTALL) if word in c)
+        exec(code, names := {"lcbhd": lcbhd} | names)
+        return names
+
+    return run_it
 
 
 @pytest.fixture

@@ -49,6 +49,8 @@ def train(pairs: list[str], **options: Any) -> None:
         "init",
         "device",
         "format",
+        "classes",
+        "single_class",
         "on_epoch",
     }
     run = lcbhd.train(**_given(options), **_settings(pairs, taken))
@@ -62,7 +64,7 @@ def train(pairs: list[str], **options: Any) -> None:
 
 
 def predict(**options: Any) -> None:
-    print(f"Images and detections.json: {lcbhd.predict(**options)}")
+    print(f"Drawings and detections.json: {lcbhd.predict(**options)}")
 
 
 def evaluate(as_json: bool, **options: Any) -> None:
@@ -72,11 +74,32 @@ def evaluate(as_json: bool, **options: Any) -> None:
     print(json.dumps(scores, indent=2) if as_json else plain(describe(scores)))
 
 
+def _require_free(out: str | None) -> None:
+    """Now, and not after the detecting."""
+    if out is not None:
+        require_empty(Path(out).expanduser())
+
+
+def explain(out: str | None, zoom: list[int] | None, **options: Any) -> None:
+    _require_free(out)
+    made = lcbhd.explain(**options)
+    print(plain(f"Heat maps of {', '.join(made.stages)}: {made.save(out, zoom)}"))
+
+
+def side_by_side(out: str | None, **options: Any) -> None:
+    _require_free(out)
+    figure = lcbhd.side_by_side(**options)
+    print(f"Figure: {figure.save(new_folder(out, 'side-by-side') / 'side-by-side.png')}")
+
+
+def export(**options: Any) -> None:
+    print(f"ONNX file: {lcbhd.export(**options)}")
+
+
 def report(out: str | None, **options: Any) -> None:
     from lcbhd.reports.summary import sentences
 
-    if out is not None:
-        require_empty(Path(out).expanduser())  # now, and not after the detecting
+    _require_free(out)
     made = lcbhd.report(**options)
     for run in made.runs:
         print(plain(f"{run.name}: {' '.join(sentences(run))}"))
@@ -92,7 +115,9 @@ def reproduce(experiment: str | None, dry_run: bool, as_json: bool, **options: A
         raise UserError("--seeds takes whole numbers from 0, as in  --seeds 0 1 2")
     options["seeds"] = [*map(int, options.get("seeds", ()))]
     where = {key: options[key] for key in {"out", "fresh"} & options.keys()}
-    if as_json:
+    if experiment in experiments.listing.FIGURES:
+        print(experiments.listing.describe_figure(experiment))
+    elif as_json:
         runs = experiments.stored_runs(experiment, options.get("scale"), **where)
         print(json.dumps(runs, indent=1))
     elif dry_run and experiment:

@@ -14,6 +14,9 @@ JSON = {"action": "store_true", "dest": "as_json"}
 VIEWS: dict[str, Any] = {"type": int, "choices": (1, 2, 4, 8)}
 VIEWS["help"] = "mirrored and turned views to average; 1 is fastest (default: as the weights say)"
 LIST = {"action": "extend", "nargs": "+"}
+CLASSES = LIST | {"metavar": "NAME"}
+SINGLE = {"nargs": "?", "const": "object", "metavar": "NAME"}
+OUT = {"metavar": "DIR", "help": "default: a new folder in runs/"}
 SET = LIST | {"default": [], "metavar": "KEY=VALUE", "dest": "pairs"}
 PLUGIN: dict[str, Any] = {"action": "append", "default": [], "metavar": "FILE.py"}
 PLUGIN["help"] = "run this file first, for the losses and blocks that it registers"
@@ -48,6 +51,13 @@ def _data(add: Add, name: str, **options: Any) -> None:
     add("--format", choices=FORMATS, metavar="NAME", help=f"of the labels: {', '.join(FORMATS)}")
 
 
+def _options(add: Add) -> None:
+    """Of `Detector.load`, but for `conf` and `classes`, whose meaning depends on the command."""
+    add("--iou", type=float, help="NMS drops a box that overlaps a better one by more than this")
+    add("--imgsz", type=int, metavar="N", help="resize to this long side (default: as in training)")
+    add("--views", **VIEWS)
+
+
 def _lab(add: Add) -> None:
     add("folder", nargs="?", default="lessons", metavar="DIR", help="default: lessons")
     add("--solutions", action="store_true", help="with the exercises' answers")
@@ -64,8 +74,10 @@ def _train(add: Add) -> None:
 
     add("model", nargs="?", metavar="MODEL", help=f"{', '.join(MODELS)} (default: one of ours)")
     _data(add, "--data", required=True)
+    add("--classes", **CLASSES, help="train on these classes only")
+    add("--single-class", **SINGLE, help="merge the classes into one (default name: object)")
     add("--minutes", type=float, metavar="M", help="how long the auto recipe trains (default: 10)")
-    add("--out", metavar="DIR", help="default: a new folder in runs/")
+    add("--out", **OUT)
     recipes = f"for YOLOs, {', '.join(RECIPES)}; for R-CNNs, paper, {', '.join(RCNN_RECIPES)}"
     add("--recipe", help=f"{recipes} (default: auto; paper for a named model on a GPU)")
     for name in ("epochs", "imgsz", "batch", "seed"):
@@ -79,11 +91,13 @@ def _train(add: Add) -> None:
 
 def _predict(add: Add) -> None:
     add("weights", metavar="WEIGHTS", help=WEIGHTS)
-    add("source", metavar="SOURCE", help="an image or a folder")
-    add("--out", metavar="DIR", help="default: a new folder in runs/")
+    add("source", nargs="+", metavar="SOURCE", help="images, folders of images, or one video")
+    add("--out", **OUT)
     add("--conf", type=float, default=0.25, help="the lowest score drawn (default: 0.25)")
     add("--slice", type=int, metavar="N", help="tiles of N pixels (default: as the weights need)")
-    add("--views", **VIEWS)
+    add("--classes", **CLASSES, help="keep these classes only")
+    add("--format", **LIST, default=[], choices=("visdrone", "yolo"), help="also write such files")
+    _options(add)
     add("--device", help=DEVICE)
 
 
@@ -95,17 +109,47 @@ def _evaluate(add: Add) -> None:
     add("--pred", help="COCO results, such as predict's, or a folder of VisDrone result files")
     add("--split", help="train, tune, val, test or all")
     add("--protocol", choices=PROTOCOLS, help="default: the dataset's")
-    add("--views", **VIEWS)
+    add("--conf", type=float, help="leave out lower scores, which lowers AP (default: 0.001)")
+    add("--classes", **CLASSES, help="score these classes only")
+    add("--single-class", **SINGLE, help="with --pred: merge the labels' classes, as train did")
+    _options(add)
     add("--device", help=DEVICE)
     add("--json", **JSON, help="print every figure as JSON")
 
 
 def _report(add: Add) -> None:
     add("weights", nargs="+", metavar="WEIGHTS", help=f"{WEIGHTS}; several are compared")
-    _data(add, "--data", required=True)
+    _data(add, "--data")
     add("--split", help="train, tune, val, test or all (default: the test set)")
-    add("--out", metavar="DIR", help="default: a new folder in runs/")
+    add("--out", **OUT)
     add("--device", help=DEVICE)
+
+
+def _explain(add: Add) -> None:
+    add("weights", nargs="+", metavar="WEIGHTS", help=f"{WEIGHTS}; several are drawn side by side")
+    add("image", metavar="IMAGE")
+    add("--stages", **LIST, metavar="NAME", help="such as p3, or a layer's name (default: all)")
+    add("--at", type=float, nargs=2, metavar=("X", "Y"), help="the point whose reach is drawn")
+    add("--zoom", type=int, nargs=4, metavar=("LEFT", "TOP", "RIGHT", "BOTTOM"), help="show this")
+    add("--out", **OUT)
+    add("--device", help=DEVICE)
+
+
+def _side_by_side(add: Add) -> None:
+    add("weights", nargs="+", metavar="WEIGHTS", help=WEIGHTS)
+    _data(add, "--data")
+    add("--images", **LIST, metavar="IMAGE", help="names in the dataset, or files without --data")
+    add("--conf", type=float, default=0.25, help="the lowest score drawn (default: 0.25)")
+    add("--out", **OUT)
+    add("--device", help=DEVICE)
+
+
+def _export(add: Add) -> None:
+    add("weights", metavar="WEIGHTS", help=WEIGHTS)
+    add("--out", metavar="FILE.onnx", help="default: beside the weights")
+    add("--conf", type=float, help="the lowest score that it returns (default: 0.001)")
+    add("--classes", **CLASSES, help="keep these classes only")
+    _options(add)
 
 
 def _show(add: Add) -> None:
@@ -145,6 +189,9 @@ _COMMANDS: dict[str, tuple[Any, Any, str]] = {
     "predict": (commands.predict, _predict, "Draw a model's boxes, and write detections.json."),
     "eval": (commands.evaluate, _evaluate, "Score a model, or a file of detections."),
     "report": (commands.report, _report, "Show where a model goes wrong, on one page."),
+    "explain": (commands.explain, _explain, "Draw heat maps of a model's stages over an image."),
+    "side-by-side": (commands.side_by_side, _side_by_side, "Draw models' boxes beside the labels."),
+    "export": (commands.export, _export, "Write a YOLO as an ONNX file."),
     "data": (None, None, "Look at a dataset, or download one."),
     "data show": (commands.show, _show, "Say what was read, and draw box sizes and samples."),
     "data get": (commands.get, _get, "Download a public dataset to data/, or say how to get it."),

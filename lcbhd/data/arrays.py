@@ -77,7 +77,7 @@ def _sample(item: Any, index: int, classes: list[str], checker: LabelChecker) ->
         )
         sample = checker.sample(path, size, labels)
     else:
-        pixels = _pixels(image)
+        pixels = as_rgb(image)
         size = (pixels.shape[1], pixels.shape[0])
         sample = checker.sample(Path(f"{index + 1:04}.png"), size, labels)
         sample.source = pixels
@@ -96,7 +96,8 @@ def _array(value: Any, what: str, dtype: Any = None) -> np.ndarray:
         raise UserError(f"its {what} cannot be read as one array of numbers.") from None
 
 
-def _pixels(image: Any) -> np.ndarray:
+def as_rgb(image: Any) -> np.ndarray:
+    """RGB bytes, from a PIL image, or from an array or a tensor of grey, RGB or RGBA pixels."""
     if isinstance(image, Image.Image) and not image.mode.startswith(("I", "F")):
         image = image.convert("RGB")
     array = _array(image, "image")
@@ -104,6 +105,13 @@ def _pixels(image: Any) -> np.ndarray:
         array = np.moveaxis(array, 0, 2)
     if array.ndim == 3 and array.shape[2] > 4:
         raise UserError(f"its image has shape {array.shape}. Choose one band, or three as RGB.")
+    if array.size and array.dtype.kind == "f" and array.min() >= 0:
+        # Bytes that have only changed their type must not be stretched as a sensor's values are.
+        unit = array.max() <= 1
+        levels = array * np.float32(255) if unit else array
+        as_torch_has_them = unit and hasattr(image, "detach")
+        if levels.max() <= 255 and (as_torch_has_them or abs(levels - levels.round()).max() < 1e-3):
+            array = levels.round().astype(np.uint8)
     return to_rgb(array)
 
 

@@ -28,6 +28,7 @@ class Sample:
     crowd_labels: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     areas: np.ndarray | None = None  # of each object, where its label gives one, as COCO's do
     id: int | str | None = None  # where its label file gives one
+    original: "Sample | None" = field(default=None, repr=False)  # before classes were left out
 
     @property
     def has_image(self) -> bool:

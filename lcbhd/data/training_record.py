@@ -42,6 +42,7 @@ def _read(text: str) -> np.ndarray:
 
 
 def _rows(samples: Sequence[Sample]) -> np.ndarray:
+    samples = [sample.original or sample for sample in samples]
     rows, prints = np.zeros(len(samples), _ROW), fingerprints(samples)
     for key in ("digest", "signature", "plain"):
         rows[key] = prints[key]

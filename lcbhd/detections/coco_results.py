@@ -10,8 +10,8 @@ import numpy as np
 
 from lcbhd.data import Dataset, Sample
 from lcbhd.data.checks import LARGEST
+from lcbhd.data.classes import by_name
 from lcbhd.detections import numbering
-from lcbhd.detections.classes import by_name
 from lcbhd.detections.detections import Detections
 from lcbhd.detections.image_index import ImageIndex, no_image
 from lcbhd.files import read_json

@@ -52,6 +52,18 @@ class Detections:
         return Detections(corners, table[:, 4], table[:, 5].astype(np.int64))
 
     @staticmethod
+    def from_coco(rows: list[dict[str, Any]], class_ids: list[int]) -> "Detections":
+        """From what `to_coco` gave."""
+        table = [[*row["bbox"], row["score"], class_ids.index(row["category_id"])] for row in rows]
+        found = Detections.from_table(np.reshape(table, (-1, 6)))
+        for key, field in (("covariance", "raw_covariance"), ("calibration", "calibration")):
+            if rows and key in rows[0]:
+                setattr(found, field, np.array([row[key] for row in rows]))
+        if found.calibration is not None:
+            found.raw_covariance = found.raw_covariance / found.calibration[:, 1, None, None]
+        return found
+
+    @staticmethod
     def join(several: Sequence["Detections"]) -> "Detections":
         """End to end. A field that any of the detections lacks is left out."""
         filled = [found for found in several if len(found)] or several

@@ -8,6 +8,23 @@ from lcbhd.experiments.design import SCALES
 from lcbhd.experiments.planning import OUT, known, runs_of, tables_of
 from lcbhd.experiments.store import Record
 
+_BOXES = "side-by-side {} --data {}".format
+FIGURES = {  # by the papers' numbers: a title, and the command that draws it
+    "lcb-figure2": ("LCB-Net's Figure 2: dense streets", _BOXES("YOLO LCB_NET", "VISDRONE")),
+    "lcb-figure3": ("LCB-Net's Figure 3: pedestrians", _BOXES("YOLO LCB_NET", "WIDERPERSON")),
+    "lcb-figure4": ("LCB-Net's Figure 4: distant vehicles", _BOXES("YOLO LCB_NET", "VISDRONE")),
+    "hd-figure6": (
+        "HD-BSNet's Figure 6: attention without and with the block",
+        "explain BASELINE HD_BSNET IMAGE --stages p2",
+    ),
+    "hd-figure7": ("HD-BSNet's Figure 7: tiny objects", _BOXES("BASELINE HD_BSNET", "AI_TOD")),
+    "hd-figure8": ("HD-BSNet's Figure 8: small UAVs", _BOXES("YOLO HD_BSNET", "DUT_ANTI_UAV")),
+    "hd-figure9": (
+        "HD-BSNet's Figure 9: attention without and with PMFM, enlarged",
+        "explain NO_PMFM HD_BSNET IMAGE --stages p2 --zoom LEFT TOP RIGHT BOTTOM",
+    ),
+}
+
 
 def overview(out: str | Path | None = OUT, fresh: bool = False) -> str:
     """Every experiment, and how many of its runs are stored."""
@@ -18,7 +35,14 @@ def overview(out: str | Path | None = OUT, fresh: bool = False) -> str:
             held = [wanted.job.id in records for wanted in runs_of(name, experiment, scale)]
             counts += f"{sum(held)}/{len(held)}".rjust(7) if held else "-".rjust(7)
         lines.append(f"{name:20}{counts}   {experiment.title}")
-    return "\n".join([*lines, "", "Runs stored / needed. Next:  lcbhd reproduce EXPERIMENT"])
+    lines += ["", "Runs stored / needed. Next:  lcbhd reproduce EXPERIMENT", ""]
+    lines += ["Figures of images, which are drawn from your own weights:"]
+    return "\n".join([*lines, *(f"{name:20}{describe_figure(name)}" for name in FIGURES)])
+
+
+def describe_figure(name: str) -> str:
+    title, command = FIGURES[name]
+    return f"{title}\n    lcbhd {command}"
 
 
 def stored_runs(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,16 @@ import torch
 
 from lcbhd import models
 from lcbhd.data import Sample
-from lcbhd.detections import LEVELS, Detections
+from lcbhd.data.classes import Asked, chosen
+from lcbhd.detections import LEVELS, LOWEST_SCORE, Detections
 from lcbhd.detections.pruning import pruned
+from lcbhd.inference.inputs import are_several, pixels_of
+from lcbhd.inference.options import Options
 from lcbhd.inference.storing import Tensors, storable
-from lcbhd.inference.tiling import tiled
+from lcbhd.inference.tiling import Seen, tiled
 from lcbhd.metrics.calibration import MIN_IMAGES, MIN_MATCHES, calibrate
 from lcbhd.models import extensions, weights
+from lcbhd.models.scale import alike_in_size
 from lcbhd.runtime import devices, progress
 from lcbhd.runtime.errors import DIVERGED, UserError
 from lcbhd.slicing import require_side, sliced
@@ -32,13 +37,17 @@ class Detector:
     card: weights.Card
     source: Path | None = None  # the file that it was loaded from
     loaded: Tensors | None = None  # that file's tensors; the model's own have BatchNorms fused in
+    options: Options = Options()
     _said: set[str] = field(default_factory=set)
 
     @classmethod
     def load(
-        cls, path: str | Path, device: str | None = None, views: int | None = None
+        cls, path: str | Path, device: str | None = None, views: int | None = None, **options: Any
     ) -> "Detector":
-        """`views` replaces a YOLO's switch of that name, which trades speed for accuracy."""
+        """`views` replaces a YOLO's switch of that name, which trades speed for accuracy.
+
+        `options` are those of `using`.
+        """
         card, tensors = weights.read(path)
         if views is not None and views != card.switches.get("views", 1):
             card = replace(card, switches=card.switches | {"views": views})
@@ -52,7 +61,20 @@ class Detector:
         # Copies: the originals map the file, which may change, and which Windows could not replace.
         loaded = {name: tensor.clone() for name, tensor in tensors.items()}
         source = Path(path).expanduser().absolute()
-        return cls(model, card, source, loaded)
+        return cls(model, card, source, loaded).using(**options)
+
+    def using(
+        self,
+        conf: float | None = None,
+        iou: float | None = None,
+        imgsz: int | None = None,
+        classes: Asked | None = None,
+    ) -> "Detector":
+        """The same model, with other `Options`. Those that are not given stay as they are."""
+        kept = None if classes is None else chosen(classes, self.card.classes)
+        asked: dict[str, Any] = {"conf": conf, "iou": iou, "imgsz": imgsz, "classes": kept}
+        given = {name: value for name, value in asked.items() if value is not None}
+        return replace(self, options=replace(self.options, **given))
 
     def save(self, path: str | Path) -> Path:
         """Write the model as it is now, with this card, to `path` or to the usual file in a folder.
@@ -68,62 +90,100 @@ class Detector:
         weights.write(file, self.card, tensors)
         return file
 
-    def __call__(self, image: np.ndarray, slice: int | None = None) -> Detections:
-        """For (height, width, 3) RGB bytes: boxes down to a score of 0.001, best first.
+    def __call__(self, image: Any, slice: int | None = None, **options: Any) -> Any:
+        """An image's `Detections`, down to a score of 0.001. A list or a batch gives a list.
 
-        An image is resized as in training, and one far larger than those is cut into tiles.
-        With `slice`, the network sees overlapping squares of that many pixels instead.
+        image: a path, a PIL image, or an array or a tensor of grey, RGB or RGBA pixels.
+        It is resized as in training, and one far larger than those images is cut into tiles.
+        slice: the network sees overlapping squares of that many pixels instead.
+        options: those of `using`, for this call.
         """
-        if getattr(image, "dtype", None) != np.uint8 or image.shape[2:] != (3,) or not image.size:
-            raise UserError("An image must be a uint8 array of shape (height, width, 3).")
-        if slice is None:
-            return next(self.stream([image]))
-        require_side(slice)
-        scale, imgsz, side = self.card.scale, self.card.imgsz, max(image.shape[:2])
-        if side <= slice and not (scale and scale.needs_tiles(side)):
-            return next(self._detect([image], self._long_side))
-        found = sliced(lambda views: self._detect(views, lambda _: imgsz), image, slice)
-        if scale and found.calibration is not None and not scale.suits(imgsz / min(side, slice)):
-            found = found.uncalibrated()
-            self._say_once(
-                f"Calibration holds for slices of about {imgsz / scale.zoom:.0f} px, so these "
-                "covariances are raw."
+        several = are_several(image)
+        found = [*self.using(**options).stream(image if several else [image], slice)]
+        return found if several else found[0]
+
+    def stream(self, images: Iterable[Any], slice: int | None = None) -> Iterator[Detections]:
+        """As a call, for images that are read one after another. Small ones share batches."""
+        if slice is not None:
+            require_side(slice)
+        scale, conf = self.card.scale, self.options.conf or 0
+        for shape, alike in groupby(map(pixels_of, images), key=lambda image: image.shape[:2]):
+            side = max(shape)
+            unusual = bool(scale and scale.needs_tiles(side))
+            if slice is not None and (side > slice or unusual):
+                several: Iterator[Detections] = map(partial(self._sliced, slice=slice), alike)
+            elif self._tiles(side):
+                several = (seen.found for seen in map(self.seen, alike))
+            else:  # a fainter box could change nothing here, but it can where tiles are merged
+                several = self._whole(alike, side, max(0.999 * conf, LOWEST_SCORE))
+            yield from map(self._wanted, several)
+
+    def seen(self, image: np.ndarray) -> Seen:
+        """For RGB bytes: the detections, and the parts of the image that the network saw."""
+        height, width = image.shape[:2]
+        side, whole = max(height, width), np.array([[0, 0, width, height]])
+        if not (self.card.scale and self._tiles(side)):
+            return Seen(
+                self._wanted(next(self._whole([image], side))), whole, self._long_side(side)
             )
+        seen = tiled(self._detect, image, self.card, self.card.scale)
+        self._say_once(f"An image of {width} x {height} px {seen.words}.")
+        return seen._replace(found=self._wanted(pruned(seen.found, height * width)))
+
+    def _tiles(self, side: int) -> bool:
+        scale = self.card.scale
+        return bool(scale and scale.needs_tiles(side) and not self.options.imgsz)
+
+    def _whole(
+        self, images: Iterable[np.ndarray], side: int, lowest: float = LOWEST_SCORE
+    ) -> Iterator[Detections]:
+        imgsz, asked = self.card.imgsz, self.options.imgsz
+        if self.card.scale is None and not asked and side > SHRUNK * imgsz:
+            self._say_once(
+                f"These weights do not record their scale, so images are shrunk to {imgsz} px, "
+                f"by more than {SHRUNK} times. If they are larger than the training images, "
+                "add --slice with the long side of those."
+            )
+        usual = self.card.long_side(side)
+        for found in self._detect(images, self._long_side, lowest):
+            if asked and not alike_in_size(asked, usual):
+                found = self._raw(found, f"an imgsz of about {usual}")
+            yield found
+
+    def _sliced(self, image: np.ndarray, slice: int) -> Detections:
+        scale, side = self.card.scale, max(image.shape[:2])
+        imgsz = self.options.imgsz or self.card.imgsz
+        found = sliced(lambda views: self._detect(views, lambda _: imgsz), image, slice)
+        if scale and not alike_in_size(imgsz / min(side, slice), scale.zoom):
+            found = self._raw(found, f"slices of about {imgsz / scale.zoom:.0f} px")
         return pruned(found, image.size // 3) if side > slice else found
 
-    def stream(self, images: Iterable[np.ndarray]) -> Iterator[Detections]:
-        scale, imgsz = self.card.scale, self.card.imgsz
-        for (height, width), alike in groupby(images, key=lambda image: image.shape[:2]):
-            side = max(height, width)
-            if scale is None and side > SHRUNK * imgsz:
-                self._say_once(
-                    f"These weights do not record their scale, so images are shrunk to {imgsz} px, "
-                    f"by more than {SHRUNK} times. If they are larger than the training images, "
-                    "add --slice with the long side of those."
-                )
-            if scale is None or not scale.needs_tiles(side):
-                yield from self._detect(alike, self._long_side)
-                continue
-            for image in alike:
-                found, done = tiled(self._detect, image, self.card, scale)
-                self._say_once(f"An image of {width} x {height} px {done}.")
-                yield pruned(found, height * width)
+    def _raw(self, found: Detections, suitable: str) -> Detections:
+        if found.calibration is not None:
+            self._say_once(f"Calibration holds for {suitable}, so these covariances are raw.")
+        return found.uncalibrated()
+
+    def _wanted(self, found: Detections) -> Detections:
+        conf, classes = self.options.conf, self.options.classes
+        found = found.above(conf) if conf else found
+        return found[np.isin(found.labels, classes)] if classes else found
 
     def _long_side(self, own: int) -> int:
-        scale = self.card.scale
-        return max(round(own * scale.zoom), 1) if scale and scale.one_factor else self.card.imgsz
+        return self.options.imgsz or self.card.long_side(own)
 
     def _detect(
-        self, images: Iterable[np.ndarray], long_side: Callable[[int], int]
+        self,
+        images: Iterable[np.ndarray],
+        long_side: Callable[[int], int],
+        lowest: float = LOWEST_SCORE,
     ) -> Iterator[Detections]:
         """One pass of the network over each image, resized to `long_side` of its own long side."""
-        card = self.card
+        card, detect = self.card, models.framework(self.card.model).detect
         for size, alike in groupby(images, key=lambda image: long_side(max(image.shape[:2]))):
-            for found in models.framework(card.model).detect(self.model, alike, size):
+            for found in detect(self.model, alike, size, self.options.iou, lowest):
                 found = pruned(found, size**2)
-                if found.raw_covariance is not None and (factor := card.covariance_scale):
-                    factors = [card.covariance_scale_50 or factor, factor]
-                    found.calibration = np.tile(factors, (len(found), 1))
+                if found.raw_covariance is not None and card.calibration:
+                    found.calibration = np.tile(card.calibration, (len(found), 1))
                 yield found
 
     def _say_once(self, text: str) -> None:

@@ -9,23 +9,36 @@ from functools import cache
 from itertools import count
 from pathlib import Path, PurePosixPath
 
-from lcbhd.data.images import find_files
+from lcbhd.data.images import SUFFIXES, find_files
 from lcbhd.detections import results
 from lcbhd.files import RUNS, BusyError, held, new_folder, require_empty
 from lcbhd.inference import journal
+from lcbhd.inference.inputs import VIDEOS, is_video
 from lcbhd.runtime import progress
 from lcbhd.runtime.errors import UserError
 
 MAX_JPEG_SIDE = 65_500
 MAX_NAME = 255  # bytes, on most file systems
 # Default folders in runs/ that hold figures or drawings. The last is Ultralytics'.
-_IN_RUNS = re.compile(r"(predictions|compare)(-\d+)?|show-.*|reproduce|detect")
+_IN_RUNS = re.compile(r"(predictions|compare|explain|side-by-side)(-\d+)?|show-.*|reproduce|detect")
 
 
-def source_images(source: Path) -> tuple[Path, list[str]]:
+def source_images(sources: list[Path]) -> tuple[Path, list[str]]:
     """A folder, and the paths below it of the images, without the output of earlier commands."""
+    listed = [_images_of(source) for source in sources]
+    if len(listed) == 1:
+        return listed[0]
+    places = [(Path(os.path.abspath(folder)), names) for folder, names in listed]  # noqa: PTH100
+    root = Path(os.path.commonpath([folder for folder, _ in places]))
+    files = dict.fromkeys(folder / name for folder, names in places for name in names)
+    return root, [file.relative_to(root).as_posix() for file in files]
+
+
+def _images_of(source: Path) -> tuple[Path, list[str]]:
     if not source.exists():
-        raise UserError(f"{source} does not exist. Give an image or a folder of images.")
+        raise UserError(f"{source} does not exist. Give an image, a folder of images or a video.")
+    if is_video(source):
+        raise UserError(f"{source} is a video. Give each video by itself.")
     if not source.is_dir():
         return source.parent, [source.name]
 
@@ -35,10 +48,13 @@ def source_images(source: Path) -> tuple[Path, list[str]]:
             return None
         return output_above(folder.parent) or (folder if _is_output(folder) else None)
 
-    files = find_files(source)
+    files = find_files(source, SUFFIXES + VIDEOS)
     for folder in sorted(filter(None, {output_above(file.parent) for file in files})):
         progress.note(f"Left out {folder}, which holds the output of an earlier command.")
-    if not (files := [file for file in files if not output_above(file.parent)]):
+    files = [file for file in files if not output_above(file.parent)]
+    if videos := [file for file in files if is_video(file)]:
+        progress.note(f"Left out the videos, such as {videos[0]}. Give each by itself.")
+    if not (files := [file for file in files if not is_video(file)]):
         raise UserError(f"{source} holds no images.")
     return source, [file.relative_to(source).as_posix() for file in files]
 

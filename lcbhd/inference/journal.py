@@ -5,6 +5,7 @@ key, a tab, and that image's detections as they will stand in detections.json.
 """
 
 import json
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -52,6 +53,12 @@ class Journal:
         self.file.write(b"\n")
         self.file.flush()
         self.starts[_text(key)] = start
+
+    def rows(self, key: object) -> list[dict[str, Any]]:
+        self.file.seek(self.starts[_text(key)])
+        line = self.file.readline()
+        self.file.seek(0, os.SEEK_END)
+        return json.loads(b"[%b]" % line)
 
     def as_json(self, keys: Iterable[object]) -> Iterator[bytes]:
         """One list of the detections of those of these images that are done."""

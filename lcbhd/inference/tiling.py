@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from math import ceil
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +17,17 @@ TILE = 1280  # pixels, after resizing, for a network whose cells see only their 
 Detect = Callable[[Iterable[np.ndarray], Callable[[int], int]], Iterator[Detections]]
 
 
-def tiled(detect: Detect, image: np.ndarray, card: Card, scale: Scale) -> tuple[Detections, str]:
-    """The detections, and what was done. `detect` takes images, and a rule for their long sides.
+class Seen(NamedTuple):
+    """An image's detections, and how the network saw it."""
+
+    found: Detections
+    windows: np.ndarray  # (n, 4) corners of the finest tiles, or of the whole image
+    long_side: int  # that each was resized to
+    words: str = ""  # for the user, if that is not as in training
+
+
+def tiled(detect: Detect, image: np.ndarray, card: Card, scale: Scale) -> Seen:
+    """`detect` takes images, and a rule for their long sides.
 
     A large image may show more ground than a training image, or the same ground in more pixels.
     So it is also seen whole, and the view in which the model is surer of its objects is used.
@@ -36,10 +46,12 @@ def tiled(detect: Detect, image: np.ndarray, card: Card, scale: Scale) -> tuple[
         whole = next(detect([image], lambda _: card.imgsz))
         sure = whole.above(CONFIDENT)
         if sure.scores.sum() > found.scores[: len(sure)].sum():
-            return whole, "is resized whole, because the model is surer of that view than of tiles"
-    if max(height, width) <= side:
-        return found, "is kept at the scale of the training images"
-    return found, f"is cut into tiles of {side} px, at the scale of the training images"
+            words = "is resized whole, because the model is surer of that view than of tiles"
+            return Seen(whole, np.array([[0, 0, width, height]]), card.imgsz, words)
+    windows, longest = slicing.windows(width, height, side, overlap), max(height, width)
+    words = "kept" if longest <= side else f"cut into tiles of {side} px,"
+    words = f"is {words} at the scale of the training images"
+    return Seen(found, windows, long_side(min(side, longest)), words)
 
 
 def _tile(width: int, height: int, card: Card, scale: Scale) -> tuple[int, float]:

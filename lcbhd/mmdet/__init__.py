@@ -17,8 +17,8 @@ except (ImportError, AssertionError) as error:  # mmdet asserts which versions i
         "If you have a compiled mmcv that fails, uninstall it first."
     ) from None
 
-from lcbhd.mmdet.inference import detect
+from lcbhd.mmdet.inference import detect, first_stage
 from lcbhd.mmdet.model import build_model, pretrained, read_checkpoint
 from lcbhd.mmdet.trainer import fit
 
-__all__ = ["build_model", "detect", "fit", "pretrained", "read_checkpoint"]
+__all__ = ["build_model", "detect", "first_stage", "fit", "pretrained", "read_checkpoint"]

@@ -15,7 +15,7 @@ from lcbhd.runtime.settings import updated
 class Framework:
     """All that the rest of the package knows of Ultralytics or of mmdet."""
 
-    package: str  # has `build_model`, `pretrained`, `read_checkpoint`, `fit` and `detect`
+    package: str  # has the functions that docs/developing.md lists under Layout
     libraries: tuple[str, ...]  # whose versions a run records
     recipe: Callable[[str, str, str | None], tuple[Any, dict[str, Any]]]
     paper_init: str | None = None  # what the paper's models start from

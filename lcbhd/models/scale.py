@@ -40,6 +40,6 @@ class Scale:
     def needs_tiles(self, side: int) -> bool:
         return not self.familiar(side) or (self.one_factor and side * self.zoom > LONGEST)
 
-    def suits(self, zoom: float) -> bool:
-        """Whether objects that are resized by this factor look as they did in training."""
-        return 1 / ALIKE <= zoom / self.zoom <= ALIKE
+
+def alike_in_size(size: float, other: float) -> bool:
+    return 1 / ALIKE <= size / other <= ALIKE

@@ -51,10 +51,23 @@ class Card:
     # The images that it has been trained on: see `data.training_record`. Before 0.4, unknown.
     trained_on: Annotated[str, AfterValidator(validated)] | None = field(default=None, repr=False)
     scale: Scale | None = None  # before 0.4, unknown: every image is then resized to `imgsz`
+    # If it was trained on some of a dataset's classes, or on merged ones: our name for each.
+    class_map: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not len(self.classes) == len(self.class_ids) > 0:
             raise ValueError("inconsistent model card")
+
+    @property
+    def calibration(self) -> tuple[float, float] | None:
+        """The factors for the 50% and the 90% region."""
+        most = self.covariance_scale
+        return (self.covariance_scale_50 or most, most) if most else None
+
+    def long_side(self, own: int) -> int:
+        """What training would have resized an image's long side to."""
+        scale = self.scale
+        return max(round(own * scale.zoom), 1) if scale and scale.one_factor else self.imgsz
 
 
 def locate(path: str | Path) -> Path:

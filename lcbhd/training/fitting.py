@@ -49,6 +49,7 @@ def fit(
         extensions=plan["extensions"],
         trained_on=trained_on,
         scale=Scale.of(dataset.split("train"), recipe),
+        class_map=plan["class_map"],
     )
 
     minutes = None if run.checkpoint.exists() else plan["minutes"]  # a resumed run keeps its length

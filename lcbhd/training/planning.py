@@ -9,6 +9,7 @@ import torch
 
 from lcbhd import __version__, models
 from lcbhd.data import Dataset
+from lcbhd.data.classes import mapped
 from lcbhd.models import extensions
 from lcbhd.recipes import TrainingConfig
 from lcbhd.runtime import distributed
@@ -28,6 +29,7 @@ def make_plan(
     device: torch.device,
     minutes: float | None = None,
     stored: Plan | None = None,
+    class_map: dict[str, str] | None = None,
 ) -> tuple[Plan, TrainingConfig, Dataset]:
     """The plan, its recipe, and the dataset with its splits.
 
@@ -39,6 +41,7 @@ def make_plan(
         if stored["model"] != model:
             raise UserError(f"Cannot resume: that run trains {stored['model']}, not {model}.")
         init, minutes = init or stored["init"] or SCRATCH, minutes or stored.get("minutes")
+        class_map = class_map or stored.get("class_map")
         as_before = {"amp": stored["recipe"]["bf16"]}  # in 0.3, bf16 meant mixed precision
         settings = as_before | stored["switches"] | stored["recipe"] | settings
     else:
@@ -53,7 +56,7 @@ def make_plan(
         stored and stored["lcbhd"] != __version__ and dataset.with_named_splits(stored["splits"])
     )
     switches, config = configured(settings)
-    dataset = older or dataset.with_splits(config.splits)
+    dataset = mapped(older or dataset.with_splits(config.splits), class_map or {})
     for split in ("train", dataset.reported):
         if not any(len(sample.boxes) for sample in dataset.split(split)):
             raise UserError(f"The '{split}' split of {dataset.name} has no labelled object.")
@@ -78,6 +81,7 @@ def make_plan(
         "minutes": minutes,
         "reasons": reasons,
         "classes": dataset.classes,
+        "class_map": class_map or {},
         "labels": zlib.crc32(
             b"".join(s.boxes.tobytes() + s.labels.tobytes() for s in dataset.samples)
         ),
@@ -91,7 +95,7 @@ def make_plan(
 def _require_same(plan: Plan, stored: Plan) -> None:
     """Only what `stored` has is compared: an earlier version had fewer settings."""
     inner = ("switches", "recipe")
-    changed = [key for key in stored if key not in inner and plan[key] != stored[key]]
+    changed = [k for k in stored if k in plan and k not in inner and plan[k] != stored[k]]
     changed += [k for part in inner for k, value in stored[part].items() if plan[part][k] != value]
     if changed == ["extensions"]:
         edited = [

@@ -11,6 +11,7 @@ import torch
 
 from lcbhd import models, recipes, runs
 from lcbhd.data import Dataset, load
+from lcbhd.data.classes import Asked, class_map
 from lcbhd.data.duplicates import describe_leaks, leaks
 from lcbhd.data.training_record import record
 from lcbhd.evaluation import note_problems
@@ -38,6 +39,8 @@ def train(
     resume: bool = False,
     device: str | None = None,
     format: str | None = None,
+    classes: Asked | None = None,
+    single_class: str | None = None,
     on_epoch: Callable[[History], None] | None = None,
     **settings: object,
 ) -> Run:
@@ -52,6 +55,8 @@ def train(
     trust_pickle: let `init` be a checkpoint of Ultralytics or mmdet, which runs code when opened.
     resume: go on with the run in `out`, or the newest default one, under its own settings.
     format: that of the labels, where the folder holds several.
+    classes: train on these only. Other objects become background.
+    single_class: merge the classes into one, which gets this name.
     on_epoch: called with one row of losses for each epoch so far.
     settings: the model's switches and the recipe's fields, such as `epochs=5, cbam=False`.
     """
@@ -68,9 +73,11 @@ def train(
     if stored:
         model, recipe = model if named else stored["model"], recipe or stored["recipe_name"]
     recipe = recipe or (defaults.recipe(dataset, where) if named and minutes is None else "auto")
+    names = class_map(dataset.classes, classes, single_class)
     plan, chosen, dataset = make_plan(
-        model, dataset, recipe, init, settings, where, minutes, stored
+        model, dataset, recipe, init, settings, where, minutes, stored, names
     )
+    plan |= _source(data, format)
     if run and run.metrics_file.exists():
         progress.note(f"The run in {run.folder} is finished.")
         return run
@@ -100,6 +107,14 @@ def train(
             _announce(plan, where, run)
             fit(run, plan, chosen, network, dataset, where, on_epoch, trained, facts | sampled)
     return run
+
+
+def _source(data: str | Path | Dataset, format: str | None) -> dict[str, str | None]:
+    """Where `lcbhd report` finds the dataset again. It is no setting: a dataset may be moved."""
+    if isinstance(data, Dataset):
+        return {}
+    place = data if data == "scenes" else Path(data).expanduser().resolve()
+    return {"data": str(place), "format": format}
 
 
 def _announce(plan: dict[str, Any], device: torch.device, run: Run) -> None:

@@ -22,7 +22,13 @@ MAX_BOXES = 30_000  # the best-scoring candidates of an image that enter NMS
 BATCH_PIXELS, HELD_PIXELS = 2**18, 2**25  # in a batch, after and before resizing
 
 
-def detect(model: Any, images: Iterable[np.ndarray], imgsz: int) -> Iterator[Detections]:
+def detect(
+    model: Any,
+    images: Iterable[np.ndarray],
+    imgsz: int,
+    iou: float | None = None,
+    lowest: float = LOWEST_SCORE,
+) -> Iterator[Detections]:
     """Run a model in eval mode on RGB images.
 
     Saliency and CBAM see the padding, so only images of one shape share a batch: a result
@@ -31,11 +37,17 @@ def detect(model: Any, images: Iterable[np.ndarray], imgsz: int) -> Iterator[Det
     for (height, width, _), alike in groupby(images, key=lambda image: image.shape):
         count = max(min(BATCH_PIXELS // imgsz**2, HELD_PIXELS // (height * width)), 1)
         while batch := list(islice(alike, count)):
-            yield from _detect_batch(model, batch, imgsz)
+            yield from _detect_batch(model, batch, imgsz, nms_iou(model, iou), lowest)
+
+
+def nms_iou(model: Any, asked: float | None) -> float:
+    return asked if asked is not None else voting.SAME if model.switches.merge else NMS_IOU
 
 
 @torch.no_grad()
-def _detect_batch(model: Any, images: list[np.ndarray], imgsz: int) -> list[Detections]:
+def _detect_batch(
+    model: Any, images: list[np.ndarray], imgsz: int, iou: float, lowest: float
+) -> list[Detections]:
     small = np.stack([resize(image, imgsz) for image in images])
     size = np.array(images[0].shape[1::-1] * 2, np.float32)  # width, height, width, height
     to_image = size / np.array(small.shape[2:0:-1] * 2, np.float32)
@@ -61,10 +73,10 @@ def _detect_batch(model: Any, images: list[np.ndarray], imgsz: int) -> list[Dete
             found.raw_covariance = invertible(scale_tril @ scale_tril.transpose(0, 2, 1))
         return found
 
-    results, merge = [], model.switches.merge
+    results = []
     for index, outputs in enumerate(decoded):
-        found = in_image(index, *_suppress(outputs, voting.SAME if merge else NMS_IOU))
-        if merge:
+        found = in_image(index, *_suppress(outputs, iou, lowest))
+        if model.switches.merge:
             voters = in_image(index, *_candidates(outputs, voting.LOWEST_VOTE))
             found = voting.box_voting(found, voters)
         found.boxes = found.boxes.clip(0, size)
@@ -81,11 +93,25 @@ def _candidates(outputs: torch.Tensor, lowest: float) -> tuple[torch.Tensor, ...
     return box_convert(outputs[:4, cells].T, "cxcywh", "xyxy"), scores, labels, cells
 
 
-def _suppress(outputs: torch.Tensor, iou: float = NMS_IOU) -> tuple[torch.Tensor, ...]:
+def _suppress(
+    outputs: torch.Tensor, iou: float = NMS_IOU, lowest: float = LOWEST_SCORE
+) -> tuple[torch.Tensor, ...]:
     """The candidates that NMS keeps.
 
     Ultralytics' own puts every class through one NMS, whose time is quadratic in the boxes.
     """
-    candidates = corners, scores, labels, _ = _candidates(outputs, LOWEST_SCORE)
+    candidates = corners, scores, labels, _ = _candidates(outputs, lowest)
     kept = batched_nms(corners, scores, labels, iou)
     return tuple(part[kept] for part in candidates)
+
+
+def first_stage(model: Any) -> tuple[Any, Any]:
+    """A module, and a function of its inputs and outputs that gives a `figures.stages.Pyramid`."""
+
+    def read(_: Any, output: Any) -> tuple[Any, Any, int, float]:
+        levels, logits = output[1]["feats"], output[1]["scores"]
+        parts = logits.split([level.shape[2:].numel() for level in levels], 2)
+        maps = [part.unflatten(2, x.shape[2:]) for part, x in zip(parts, levels, strict=True)]
+        return levels, maps, int(model.stride[0]), 0.5
+
+    return model, read

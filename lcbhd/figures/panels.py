@@ -1,0 +1,66 @@
+"""What the figures share: a grid of images, the models' names, and saving."""
+
+import io
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from lcbhd.files import printable, write_atomically
+from lcbhd.models.weights import FILE_NAME
+from lcbhd.runtime.errors import UserError
+
+Weights = str | Path | Sequence[str | Path]
+WIDTH, DPI = 4.2, 150  # of a panel, in inches; of a saved figure
+MOST = 8  # models in one figure
+
+
+class Panels(Figure):
+    """A notebook shows it, whether or not pyplot is in use."""
+
+    def encoded(self, format: str = "png") -> bytes:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+            options: Any = {"pil_kwargs": {"compress_level": 1}} if format == "png" else {}
+            self.savefig(buffer := io.BytesIO(), format=format, dpi=DPI, **options)
+        return buffer.getvalue()
+
+    def _repr_png_(self) -> bytes:
+        return self.encoded()
+
+    def save(self, path: str | Path) -> Path:
+        """In the format that its suffix names, such as .png or .pdf."""
+        file = Path(path).expanduser()
+        write_atomically(file, self.encoded(file.suffix[1:] or "png"))
+        return file
+
+
+def grid(shapes: Sequence[float], columns: int, below: float = 0) -> tuple[Panels, Any]:
+    """A row for each ratio of height to width, and `below` inches for a legend."""
+    heights = [WIDTH * min(max(shape, 0.15), 2) for shape in shapes]
+    size = WIDTH * columns, sum(heights) + 0.3 * len(heights) + below
+    figure = Panels(size, layout="constrained")
+    axes = figure.subplots(len(heights), columns, squeeze=False, height_ratios=heights)
+    for ax in axes.flat:
+        ax.set_axis_off()
+    return figure, axes
+
+
+def title(ax: Any, text: str) -> None:
+    text = printable(text)
+    ax.set_title(text if len(text) <= 60 else f"…{text[-59:]}", size=9, parse_math=False)
+
+
+def named(weights: Weights) -> dict[str, Path]:
+    """By the shortest ends of their paths that tell them apart."""
+    given = [weights] if isinstance(weights, str | Path) else weights
+    paths = [Path(each).expanduser().absolute() for each in given]
+    homes = [path.parent if path.name == FILE_NAME else path for path in paths]
+    if not 0 < len({*homes}) == len(homes) <= MOST:
+        raise UserError(f"Name from 1 to {MOST} weights, and each of them once.")
+    length = 1
+    while len(names := dict.fromkeys("/".join(h.parts[-length:]) for h in homes)) < len(homes):
+        length += 1
+    return dict(zip(names, paths, strict=True))
