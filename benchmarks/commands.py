@@ -1,6 +1,7 @@
 """Wall time of each command on a small and a large input: from a shell, and inside Python.
 
 The shell's time includes start-up. Python's is for a second call, as a notebook would make it.
+Arguments after the run's folder choose the commands that start with them.
 """
 
 import contextlib
@@ -12,7 +13,9 @@ import time
 from itertools import count
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
+from video import write as write_video
 
 import lcbhd
 from lcbhd.cli import main
@@ -35,6 +38,15 @@ COMMANDS = [  # NEW stands for a new folder
     "data show large --out NEW",
     "predict WEIGHTS small/images/0001.png --out NEW",
     "predict WEIGHTS large/images --out NEW",
+    "predict WEIGHTS large/images --format yolo visdrone --out NEW",
+    "predict WEIGHTS small.mp4 --out NEW",
+    "predict WEIGHTS large.mp4 --out NEW",
+    "explain WEIGHTS small/images/0001.png --out NEW",
+    "explain WEIGHTS large.png --out NEW",
+    "side-by-side WEIGHTS --data small --out NEW",
+    "side-by-side WEIGHTS --data large --out NEW",
+    "export small-run --out NEW.onnx",
+    "export large-run --out NEW.onnx",
     "eval --data small --weights WEIGHTS",
     "eval --data large --weights WEIGHTS",
     "report WEIGHTS --data small --out NEW",
@@ -54,6 +66,7 @@ def write_scenes(root, images):
         rows = zip(sample.labels, centre_form(sample.boxes) / sample.width, strict=True)
         text = "".join(f"{label} {' '.join(map(str, box))}\n" for label, box in rows)
         (root / "labels" / sample.name).with_suffix(".txt").write_text(text)
+    write_video(root.with_suffix(".mp4"), dataset.samples, (128, 128), images)
     (root / "classes.txt").write_text("\n".join(dataset.classes))
 
 
@@ -70,7 +83,8 @@ def in_python(words):
 
 
 def seconds(run, command, weights, numbers=count()):  # noqa: B008
-    names = {"NEW": f"out-{next(numbers)}", "WEIGHTS": str(weights)}
+    new = f"out-{next(numbers)}"
+    names = {"NEW": new, "NEW.onnx": f"{new}.onnx", "WEIGHTS": str(weights)}
     started = time.perf_counter()
     status = run([names.get(word, word) for word in command.split()])
     assert status == ("data get" in command), command  # which only prints instructions
@@ -78,14 +92,18 @@ def seconds(run, command, weights, numbers=count()):  # noqa: B008
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
+    if len(sys.argv) < 2:
         sys.exit("Give the folder that `lcbhd train lcb-net-n --data scenes` leaves.")
     weights = Path(sys.argv[1]).resolve()
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         for name, images in (("small", 20), ("large", 1000)):
             write_scenes(Path(name), images)
             lcbhd.predict(weights, f"{name}/images", f"found-{name}")
-        for command in COMMANDS:
+        tile = lcbhd.data.scenes(5).samples[0].image()
+        Image.fromarray(np.tile(tile, (8, 16, 1))).save("large.png")
+        for name, model in (("small", "lcbhd-n"), ("large", "hd-bsnet-yolo11n")):
+            in_python(f"train {model} --data small --out {name}-run {STEP}".split())
+        for command in (each for each in COMMANDS if each.startswith(tuple(sys.argv[2:]) or "")):
             shell = seconds(in_shell, command, weights)
             calls = [
                 seconds(in_python, command, weights) for _ in range(1 + ("large" not in command))

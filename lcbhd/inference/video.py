@@ -46,7 +46,7 @@ class Reader:
             self.container.close()
             raise UserError(f"{path} holds no video frames.")
         self.stream = self.container.streams.video[0]
-        self.rate = self.stream.guessed_rate or Fraction(25)
+        self.rate: Any = self.stream.guessed_rate or Fraction(25)
 
     def __iter__(self) -> Iterator[Frame]:
         start, seconds = None, -1 / float(self.rate)

@@ -15,7 +15,7 @@ from lcbhd.losses import to_scale_tril
 from lcbhd.recipes import STRIDE
 from lcbhd.runtime import devices
 from lcbhd.runtime.errors import DIVERGED, UserError
-from lcbhd.yolo.views import averaged
+from lcbhd.yolo.views import averaged, by_level
 
 NMS_IOU = 0.6  # Ultralytics' 0.7 lets more duplicates of small objects through
 MAX_BOXES = 30_000  # the best-scoring candidates of an image that enter NMS
@@ -110,8 +110,6 @@ def first_stage(model: Any) -> tuple[Any, Any]:
 
     def read(_: Any, output: Any) -> tuple[Any, Any, int, float]:
         levels, logits = output[1]["feats"], output[1]["scores"]
-        parts = logits.split([level.shape[2:].numel() for level in levels], 2)
-        maps = [part.unflatten(2, x.shape[2:]) for part, x in zip(parts, levels, strict=True)]
-        return levels, maps, int(model.stride[0]), 0.5
+        return levels, by_level(logits, levels), int(model.stride[0]), 0.5
 
     return model, read

@@ -1,5 +1,6 @@
 """Test-time augmentation: a network's outputs for mirrored and turned views, averaged by cell."""
 
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
@@ -30,12 +31,19 @@ def _seen(model: Any, batch: Tensor, view: str) -> Tensor:
     flips = [axis for name, axis in (("x", 3), ("y", 2)) if name in view]
     image = batch.flip(flips).mT if "t" in view else batch.flip(flips)
     decoded, raw = model(image.contiguous(memory_format=devices.memory_format(batch.device)))
-    shapes = [level.shape[2:] for level in raw["feats"]]
-    levels = zip(decoded.split([shape.numel() for shape in shapes], 2), shapes, strict=True)
-    maps = [level.unflatten(2, shape) for level, shape in levels]
+    maps = by_level(decoded, raw["feats"])
     decoded = torch.cat([(m.mT if "t" in view else m).flip(flips).flatten(2) for m in maps], 2)
     if "t" in view:
         decoded[:, :4] = decoded[:, [1, 0, 3, 2]]
     for axis in flips:
         decoded[:, 3 - axis] = batch.shape[axis] - decoded[:, 3 - axis]
     return decoded
+
+
+def by_level(cells: Tensor, levels: list[Tensor]) -> list[Tensor]:
+    """(images, channels, cells of all levels) -> a map for each level, at whatever size."""
+    shapes = [level.shape[2:] for level in levels]
+    edges = pairwise(accumulate((height * width for height, width in shapes), initial=0))
+    return [
+        cells[..., a:b].unflatten(2, shape) for (a, b), shape in zip(edges, shapes, strict=True)
+    ]
