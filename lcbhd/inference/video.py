@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from fractions import Fraction
 from itertools import chain
 from pathlib import Path
@@ -24,7 +23,6 @@ TICK = Fraction(1, 90_000)  # of a second, in the times of the frames that are w
 # FFmpeg also reads playlists, which would make it open other files and addresses.
 FORMATS = "asf,avi,flv,m4v,matroska,mov,mpeg,mpegts,mpegvideo"
 STATED = ("matroska", "mov")  # these record their length, where others leave it to be guessed
-QUEUED = 2  # frames that may wait to be drawn
 
 
 class Frame(NamedTuple):
@@ -84,20 +82,16 @@ class Reader:
 
 
 class Writer:
-    """H.264 in MP4, which browsers play. A second thread draws and encodes."""
+    """H.264 in MP4, which browsers play."""
 
-    def __init__(self, file: Path, rate: Fraction, classes: list[str]) -> None:
-        self.container, self.classes = av.open(file.absolute(), "w", "mp4"), classes
-        self.stream: Any = self.container.add_stream("libx264", rate, {"preset": "ultrafast"})
+    def __init__(self, container: Any, rate: Fraction, classes: list[str]) -> None:
+        # Encoding in the background is slower: torch's threads then wait for each other.
+        options = {"preset": "ultrafast", "tune": "zerolatency"}
+        self.container, self.classes = container, classes
+        self.stream = container.add_stream("libx264", rate, options)
         self.stream.cctx.time_base = TICK
-        self.thread, self.pending = ThreadPoolExecutor(1), deque[Future[None]]()
 
     def add(self, frame: Frame, found: Detections) -> None:
-        self.pending.append(self.thread.submit(self._encode, frame, found))
-        if len(self.pending) > QUEUED:
-            self.pending.popleft().result()
-
-    def _encode(self, frame: Frame, found: Detections) -> None:
         drawn = np.asarray(annotate(frame.pixels, found, self.classes))
         if any(odd := np.remainder(drawn.shape[:2], 2).tolist()):  # H.264 needs even sides
             drawn = cv2.copyMakeBorder(drawn, 0, odd[0], 0, odd[1], cv2.BORDER_REPLICATE)
@@ -109,16 +103,8 @@ class Writer:
         encoded.pts, encoded.time_base = round(frame.seconds / TICK), TICK
         self.container.mux(self.stream.encode(encoded))
 
-    def __enter__(self) -> "Writer":
-        return self
-
-    def __exit__(self, error: object, *_: object) -> None:
-        self.thread.shutdown()
-        with self.container:
-            if error is None:
-                for each in self.pending:
-                    each.result()
-                self.container.mux(self.stream.encode())
+    def flush(self) -> None:
+        self.container.mux(self.stream.encode())
 
 
 def predict_video(
@@ -135,12 +121,14 @@ def predict_video(
             done, partial = journal.Journal(file), folder / ".video.partial"
             options = {"unit": "frame", "total": reader.stream.frames or None}
             shown = progress.bar(chain([first], frames), "Detecting", **options)
-            with Writer(partial, reader.rate, card.classes) as writer:
+            with av.open(partial.absolute(), "w", "mp4") as container:
+                writer = Writer(container, reader.rate, card.classes)
                 for frame, found in _detected(detector, iter(shown), slice, done):
                     if frame.number not in done:
                         rows = found.to_coco(frame.number, path.name, card.class_ids, card.classes)
                         done.add(frame.number, [[row | {"time": frame.seconds} for row in rows]])
                     writer.add(frame, found)
+                writer.flush()
             partial.replace(folder / f"{path.stem}.mp4")
             write_atomically(folder / results.FILE_NAME, done.as_json(range(1, frame.number + 1)))
             file.close()  # Windows removes no open file
