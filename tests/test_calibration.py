@@ -146,6 +146,7 @@ def test_released_weights_open_recalibrate_and_save(released, tmp_path):
     assert np.allclose(after.calibration[:, 0], mended.card.covariance_scale_50)
     with safe_open(tmp_path / weights.FILE_NAME, "pt") as new, safe_open(released, "pt") as old:
         assert new.metadata().keys() - old.metadata().keys() == {
+            "class_map",
             "covariance_scale_50",
             "extensions",
             "scale",

@@ -63,6 +63,14 @@ def test_resizing_is_opencvs_to_within_a_level(seed):
     assert (pixels[height:] == 114).all() and (pixels[:, width:] == 114).all()
 
 
+@pytest.mark.parametrize("zoom", [0.417, 0.445, 0.5, 1.341])
+def test_one_factor_rounds_as_it_does_here(zoom):
+    session = onnxruntime.InferenceSession(operators.before(64, zoom, 0).SerializeToString())
+    for side in (100, 301, 500, 1500):
+        _, size, ratio = session.run(None, {"image": np.zeros((7, side, 3), np.uint8)})
+        assert size[0] / ratio[0] == pytest.approx(round(side * zoom))
+
+
 def test_onnx_runtime_detects_as_we_do_at_any_size(home, learnt):
     session, detector = (
         onnxruntime.InferenceSession(home / "mine.onnx"),

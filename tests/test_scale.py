@@ -24,7 +24,7 @@ def seen(monkeypatch):
     """The sizes at which the network sees its images."""
     sizes = []
 
-    def detect(_, images, imgsz):
+    def detect(_, images, imgsz, *options):
         for image in images:
             sizes.append((small := resize(image, imgsz)).shape[:2])
             stats = cv2.connectedComponentsWithStats((small[..., 0] > 127).astype(np.uint8))[2]

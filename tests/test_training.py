@@ -248,7 +248,7 @@ def test_a_run_from_before_a_setting_existed_resumes_but_not_on_other_splits(run
     stored, dataset = run.plan, lcbhd.data.load(yolo_folder)
     del stored["recipe"]["splits"], stored["recipe"]["threads"], stored["switches"]["merge"]
     resumed = partial(make_plan, "lcb-net-n", dataset, "laptop", None, {}, torch.device("cpu"))
-    assert resumed(stored=stored)[0] == run.plan
+    assert resumed(stored=stored)[0] | {"data": str(yolo_folder), "format": None} == run.plan
     dataset.splits = dict(dataset.splits)
     dataset.splits["train"].append(dataset.splits["val"].pop())
     for plan in (stored, run.plan):

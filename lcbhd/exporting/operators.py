@@ -5,7 +5,8 @@ The tests hold these to `data.images.resize`, `yolo.inference` and `detections.v
 OpenCV and sparse matrices and so cannot be exported themselves.
 """
 
-from onnx import ModelProto
+import numpy as np
+from onnx import ModelProto, numpy_helper
 from onnxscript import DOUBLE, FLOAT, INT64, UINT8, script
 from onnxscript import opset20 as op
 
@@ -39,6 +40,7 @@ def _resample(image, count):
 def before(imgsz: int, zoom: float, familiar: float) -> ModelProto:
     """An image gets the long side `imgsz`. One that is longer than `familiar` gets `zoom`."""
     imgsz, familiar = float(imgsz), float(familiar)
+    factor = numpy_helper.from_array(np.array(zoom, np.float64))  # a literal would be float32
 
     @script()
     def prepare(
@@ -46,7 +48,7 @@ def before(imgsz: int, zoom: float, familiar: float) -> ModelProto:
     ) -> (FLOAT[1, 3, None, None], FLOAT[4], FLOAT[4]):
         shape = op.Cast(op.Shape(image, end=2), to=DOUBLE.dtype)
         side = op.ReduceMax(shape)
-        zoomed = op.Max(op.Round(side * op.CastLike(zoom, side)), op.CastLike(1.0, side))
+        zoomed = op.Max(op.Round(side * op.Constant(value=factor)), op.CastLike(1.0, side))
         wanted = op.Where(side > op.CastLike(familiar, side), zoomed, op.CastLike(imgsz, side))
         small = op.Max(op.Cast(op.Round(shape * (wanted / side)), to=INT64.dtype), 1)
         columns = op.Transpose(_resample(image, small[0:1]), perm=[1, 0, 2])

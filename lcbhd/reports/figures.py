@@ -45,12 +45,16 @@ def precision_recall(run: Findings) -> Figure:
 
 
 def sizes(runs: Sequence[Findings]) -> Figure:
-    """The runs must share their images."""
+    """The numbers of objects are the first run's. Another may have been given other classes."""
     figure, axes = _panels(2)
-    ticks = [f"{row['low']}–{row['high']}\n({row['objects']})" for row in runs[0].by_size]
+    bins = sorted({(row["low"], row["high"]) for run in runs for row in run.by_size})
+    counts = {row["low"]: row["objects"] for row in runs[0].by_size}
+    gap = "\n" if len(bins) > 5 else ""
+    ticks = [f"{low}–{gap}{high}\n({counts.get(low, 0)})" for low, high in bins]
     for ax, key, title in zip(axes, ("recall", "AP"), ("Objects found (%)", "AP"), strict=True):
         for run in runs:
-            ax.plot([row[key] for row in run.by_size], "o-", clip_on=False)
+            places = [bins.index((row["low"], row["high"])) for row in run.by_size]
+            ax.plot(places, [row[key] for row in run.by_size], "o-", clip_on=False)
         ax.set(title=title, ylim=(0, 100), xlabel="Size in pixels (number of objects)")
         ax.set_xticks(range(len(ticks)), ticks, size=8)
     return _named(figure, axes[0].lines, [run.name for run in runs])
