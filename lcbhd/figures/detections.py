@@ -1,6 +1,7 @@
 """`lcbhd side-by-side`: several models' boxes on the same images, beside the ground truth."""
 
 from collections.abc import Sequence
+from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +56,10 @@ def side_by_side(
     else:
         rows = _labelled(load(data, format), asked, detectors)
     shapes = [pixels.shape[0] / pixels.shape[1] for pixels, _ in rows]
-    figure, axes = panels.grid(shapes, len(rows[0][1]), below=0.4)
+    keys = dict.fromkeys(key for _, own in rows for _, boxes in own for key in boxes)
+    patches = [Patch(label=printable(name)[:24], fc=colour, ec="0.3") for name, colour in keys][:20]
+    abreast = 2 * len(rows[0][1])
+    figure, axes = panels.grid(shapes, abreast // 2, 0.1 + 0.2 * ceil(len(patches) / abreast))
     for row, (pixels, own) in zip(axes, rows, strict=True):
         truth = own[:1] if data is not None else own
         every = np.vstack([np.zeros((0, 4)), *(b for _, boxes in truth for b in boxes.values())])
@@ -66,12 +70,10 @@ def side_by_side(
             _draw(ax, small, [0, 0, *pixels.shape[1::-1]], boxes, 0.7)
             if window:
                 _inset(ax, pixels, window, boxes, every)
-    keys = dict.fromkeys(key for _, own in rows for _, boxes in own for key in boxes)
-    patches = [Patch(label=printable(name), fc=colour, ec="0.3") for name, colour in keys][:20]
     if patches:
-        legend = figure.legend(handles=patches, loc="outside lower center", ncols=2 * axes.shape[1])
+        legend = figure.legend(handles=patches, loc="lower center", ncols=abreast, fontsize=9)
         for entry in legend.get_texts():
-            entry.set(parse_math=False, size=9)
+            entry.set_parse_math(False)
     return figure
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,6 @@ from lcbhd.inference.inputs import pixels_of
 from lcbhd.runtime import progress
 from lcbhd.runtime.errors import UserError
 
-SHOWN = 1000  # pixels: the long side of a panel's image
 COLUMNS = 3  # for one model's stages
 Corners = Sequence[int]  # left, top, right, bottom
 
@@ -56,12 +56,13 @@ class Explanation:
         columns = len(self.models) + 1
         if len(self.models) == 1:
             cells, columns = [cells[0], *cells[1::2]], min(len(stages) + 1, COLUMNS)
-        shapes = [(bottom - top) / (right - left)] * -(-len(cells) // columns)
-        figure, axes = panels.grid(shapes, columns, below=0.15 * len(shapes))
-        part = resize(self.image[top:bottom, left:right], SHOWN)
+        shapes = [(bottom - top) / (right - left)] * ceil(len(cells) / columns)
+        figure, axes = panels.grid(shapes, columns)
+        longer = max((bottom - top) / (right - left), 1)
+        part = resize(self.image[top:bottom, left:right], round(panels.PIXELS * min(longer, 2)))
         for ax, (model, stage) in zip(axes.flat, cells, strict=False):
             if model is None:
-                ax.imshow(part)
+                ax.imshow(part, interpolation="none")
                 panels.title(ax, "Image")
             elif stage in self.models[model].heat:
                 self._draw(ax, part, corners, self.models[model], stage)
@@ -77,8 +78,9 @@ class Explanation:
         shares = (255 * (shown - low) / (high - low or 1)).clip(0, 255).astype(np.uint8)
         colours = cv2.applyColorMap(shares, cv2.COLORMAP_INFERNO)[..., ::-1]
         grey = cv2.cvtColor(part, cv2.COLOR_RGB2GRAY)[..., None]
-        ax.imshow((0.7 * colours + 0.3 * grey).astype(np.uint8))
-        bar = ax.inset_axes((0, -0.05, 0.3, 0.03), xticks=[], yticks=[])
+        ax.imshow((0.7 * colours + 0.3 * grey).astype(np.uint8), interpolation="none")
+        inch = 1 / (ax.get_position().height * ax.figure.get_figheight())
+        bar = ax.inset_axes((0, -0.11 * inch, 0.3, 0.08 * inch), xticks=[], yticks=[])
         bar.imshow([np.arange(256)], "inferno", aspect="auto")
         words = f"{low:.3g} to {high:.3g}" + ", log₁₀" * stage.startswith("reach-")
         bar.text(1.05, 0.4, words, size=7, va="center", transform=bar.transAxes)

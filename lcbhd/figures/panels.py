@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from lcbhd.files import printable, write_atomically
@@ -14,6 +15,8 @@ from lcbhd.runtime.errors import UserError
 
 Weights = str | Path | Sequence[str | Path]
 WIDTH, DPI = 4.2, 150  # of a panel, in inches; of a saved figure
+GAP, ABOVE, UNDER = 0.06, 0.24, 0.2  # inches between panels, for a title, and for a colour bar
+PIXELS = round(WIDTH * DPI)
 MOST = 8  # models in one figure
 
 
@@ -38,19 +41,27 @@ class Panels(Figure):
 
 
 def grid(shapes: Sequence[float], columns: int, below: float = 0) -> tuple[Panels, Any]:
-    """A row for each ratio of height to width, and `below` inches for a legend."""
+    """A row for each ratio of height to width, and `below` inches for a legend.
+
+    The places are fixed, because a layout engine would draw every image twice.
+    """
     heights = [WIDTH * min(max(shape, 0.15), 2) for shape in shapes]
-    size = WIDTH * columns, sum(heights) + 0.3 * len(heights) + below
-    figure = Panels(size, layout="constrained")
-    axes = figure.subplots(len(heights), columns, squeeze=False, height_ratios=heights)
-    for ax in axes.flat:
-        ax.set_axis_off()
+    size = np.array(
+        [(WIDTH + GAP) * columns + GAP, sum(heights) + (ABOVE + UNDER) * len(heights) + below]
+    )
+    figure, axes, top = Panels(tuple(size)), np.empty((len(heights), columns), object), size[1]
+    for row, height in enumerate(heights):
+        top -= ABOVE + height + UNDER
+        for column in range(columns):
+            place = GAP + column * (WIDTH + GAP), top + UNDER, WIDTH, height
+            axes[row, column] = figure.add_axes(place / np.tile(size, 2))
+            axes[row, column].set_axis_off()
     return figure, axes
 
 
 def title(ax: Any, text: str) -> None:
     text = printable(text)
-    ax.set_title(text if len(text) <= 60 else f"…{text[-59:]}", size=9, parse_math=False)
+    ax.set_title(text if len(text) <= 60 else f"…{text[-59:]}", size=9, y=1, parse_math=False)
 
 
 def named(weights: Weights) -> dict[str, Path]:
