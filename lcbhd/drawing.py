@@ -86,12 +86,15 @@ def annotate(image: np.ndarray, found: "Detections", classes: Sequence[str]) -> 
         size = int(np.clip(side / 10, usual, 44))
         tag = _tag(f"{classes[label]} {score:.2f}", class_colour(label), size)
         left = max(min(round(box[0]), canvas.width - tag.width), 0)
-        top = round(box[1]) - tag.height - CELL
-        top = top if top >= 0 else min(round(box[3]) + CELL, canvas.height - tag.height)
-        place = _cells(np.array([left, top, left + tag.width, top + tag.height - 1]).clip(0))
-        if label not in named or not busy[place].any():
+        tops = [round(box[1]) - tag.height - CELL, round(box[3]) + CELL]  # above, or else below
+        tops = [top for top in tops if 0 <= top <= canvas.height - tag.height] or [0]
+        places = {
+            t: _cells(np.array([left, t, left + tag.width, t + tag.height - 1])) for t in tops
+        }
+        top = min(tops, key=lambda top: busy[places[top]].any())
+        if label not in named or not busy[places[top]].any():
             canvas.paste(tag, (left, top))
-            busy[place] = True
+            busy[places[top]] = True
             named.add(label)
     return canvas
 
