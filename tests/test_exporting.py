@@ -30,6 +30,7 @@ def run_file(session, image):
 
 def assert_alike(found, wanted):
     """For the boxes with clear scores, in any order."""
+    assert (np.diff(found.scores) <= 0).all()
     wanted = wanted[:20].above(0.02)
     rows = cdist(*(np.c_[x.boxes, 100 * x.scores, 100 * x.labels] for x in (wanted, found))).argmin(
         1

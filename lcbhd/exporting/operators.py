@@ -106,14 +106,17 @@ def _voted(corners, labels, scores, boxes, factors):
     precision = _inverse(_covariance(op.Gather(factors, places[1])))
     pull = precision @ op.Unsqueeze(op.Cast(voters, to=DOUBLE.dtype), [2])
     ballots = op.Reshape(op.Concat(precision, pull, axis=2), [-1, 20])
-    theirs = op.Unsqueeze(op.Transpose(_corners(voters)), [1])
     sums = op.Cast(op.ConstantOfShape([0, 20]), to=DOUBLE.dtype)
     for index in range(op.Squeeze(op.Shape(labels) + (CHUNK - 1)) / CHUNK):
         start = op.Unsqueeze(index, [0]) * CHUNK
-        ours = op.Unsqueeze(op.Transpose(op.Slice(corners, start, start + CHUNK)), [2])
-        alike = op.Unsqueeze(op.Slice(labels, start, start + CHUNK), [1]) == places[0]
-        votes = op.Where(alike & (_iou(ours, theirs) >= SAME), weights * weights, 0.0)
-        sums = op.Concat(sums, op.Cast(votes, to=DOUBLE.dtype) @ ballots, axis=0)
+        ours, own = op.Slice(corners, start, start + CHUNK), op.Slice(labels, start, start + CHUNK)
+        # NMS lists its boxes class by class, so most voters are of no class in this chunk.
+        some = op.NonZero((places[0] >= op.ReduceMin(own)) & (places[0] <= op.ReduceMax(own)))[0]
+        theirs = op.Unsqueeze(op.Transpose(_corners(op.Gather(voters, some))), [1])
+        same = _iou(op.Unsqueeze(op.Transpose(ours), [2]), theirs) >= SAME
+        same = same & (op.Unsqueeze(own, [1]) == op.Gather(places[0], some))
+        votes = op.Where(same, op.Gather(weights * weights, some), 0.0)
+        sums = op.Concat(sums, op.Cast(votes, to=DOUBLE.dtype) @ op.Gather(ballots, some), axis=0)
     sums = op.Reshape(sums, [-1, 4, 5])
     means = op.Squeeze(_inverse(sums[:, :, 0:4]) @ sums[:, :, 4:5], [2])
     moved = _corners(op.Cast(means, to=FLOAT.dtype))  # not a number, where nothing has voted
@@ -143,17 +146,19 @@ def after(iou: float, lowest: float, most: int, merge: bool, factor: float) -> M
         kept = op.NonMaxSuppression(
             batch, scored, room, iou, op.ReduceMin(best), center_point_box=1
         )
-        sorted_scores, order = op.TopK(op.GatherND(scored, kept), op.Shape(kept, end=1))
-        kept = op.Transpose(op.Gather(kept, order))
+        kept_scores = op.GatherND(scored, kept)
+        kept = op.Transpose(kept)
         corners = _corners(op.Gather(centred, kept[2]))
         if merge:
             corners = _voted(corners, kept[1], cell_scores, centred, factors)
         corners = op.Min(op.Relu(corners), size)
         inside = op.ReduceMin(corners[:, 2:4] - corners[:, 0:2], [1], keepdims=0) > 0.0
-        boxes = op.Compress(corners, inside, axis=0)
-        scores = op.Compress(sorted_scores, inside)
-        labels = op.Compress(kept[1], inside)
-        raw = _covariance(op.Gather(factors, op.Compress(kept[2], inside)))
+        rows = op.NonZero(inside)[0]
+        scores, order = op.TopK(op.Gather(kept_scores, rows), op.Shape(rows))
+        rows = op.Gather(rows, order)
+        boxes = op.Gather(corners, rows)
+        labels = op.Gather(kept[1], rows)
+        raw = _covariance(op.Gather(factors, op.Gather(kept[2], rows)))
         covariance = raw * op.CastLike(factor, raw)
         return boxes, scores, labels, covariance
 
