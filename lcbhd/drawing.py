@@ -1,5 +1,7 @@
 """Boxes on images: on a figure's axes, or into the pixels of an image of any size."""
 
+import io
+import warnings
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
@@ -56,6 +58,14 @@ def show_boxes(
                 left, top, texts[index], color=_ink(look["edgecolor"]), fontsize=7, va="bottom",
                 bbox=tag, clip_on=True, parse_math=False,
             )  # fmt: skip
+
+
+def figure_bytes(figure: Any, format: str, **options: Any) -> bytes:
+    """A Matplotlib figure as a file. A name in a script that the font lacks gives no warning."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        figure.savefig(buffer := io.BytesIO(), format=format, **options)
+    return buffer.getvalue()
 
 
 def annotate(image: np.ndarray, found: "Detections", classes: Sequence[str]) -> Image.Image:

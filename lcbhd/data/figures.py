@@ -1,7 +1,5 @@
 """The two figures of `lcbhd data show`: a histogram of box sizes, and a sheet of images."""
 
-import io
-import warnings
 from typing import Any
 
 import numpy as np
@@ -11,7 +9,7 @@ from matplotlib.figure import Figure
 from lcbhd.data.dataset import Dataset
 from lcbhd.data.images import resize
 from lcbhd.data.sample import Sample
-from lcbhd.drawing import show_boxes
+from lcbhd.drawing import figure_bytes, show_boxes
 from lcbhd.files import printable
 
 SHOWN = 6  # images on the sheet
@@ -23,18 +21,12 @@ def draw(dataset: Dataset, sides: np.ndarray) -> dict[str, bytes]:
     there = [sample for sample in dataset.samples if sample.has_image]
     there = [sample for sample in there if len(sample.boxes)] or there
     # A name is text, never a formula. One in a script that the font lacks still has its id.
-    with rc_context({"text.parse_math": False, "text.usetex": False}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-        files = {"sizes.png": _encoded(_histogram(sides, dataset.name), "png")}
+    with rc_context({"text.parse_math": False, "text.usetex": False}):
+        files = {"sizes.png": figure_bytes(_histogram(sides, dataset.name), "png", dpi=110)}
         if there:
             chosen = there[:: max(len(there) // SHOWN, 1)][:SHOWN]
-            files["samples.jpg"] = _encoded(_sheet(chosen, dataset), "jpg")
+            files["samples.jpg"] = figure_bytes(_sheet(chosen, dataset), "jpg", dpi=110)
     return files
-
-
-def _encoded(figure: Any, kind: str) -> bytes:
-    figure.savefig(buffer := io.BytesIO(), format=kind, dpi=110)
-    return buffer.getvalue()
 
 
 def _histogram(sides: np.ndarray, name: str) -> Any:

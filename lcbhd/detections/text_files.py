@@ -5,6 +5,8 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
+from lcbhd.data.classes import by_name
+from lcbhd.data.readers.visdrone import CLASSES
 from lcbhd.detections.boxes import centre_form, coco_boxes
 from lcbhd.detections.detections import Detections
 from lcbhd.runtime.errors import UserError
@@ -27,9 +29,6 @@ def require_own_names(format: str, images: list[str]) -> None:
 
 def visdrone(found: Detections, classes: list[str], class_ids: list[int]) -> str:
     """Best first, with every digit. VisDrone's classes get its numbers, whatever the labels had."""
-    from lcbhd.data.classes import by_name
-    from lcbhd.data.readers.visdrone import CLASSES
-
     official = by_name(classes, CLASSES) + 1
     ids = (official if official.all() else np.array(class_ids))[found.labels]
     rows = zip(coco_boxes(found.boxes).tolist(), found.scores.tolist(), ids, strict=True)

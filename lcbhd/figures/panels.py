@@ -1,7 +1,5 @@
 """What the figures share: a grid of images, the models' names, and saving."""
 
-import io
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from lcbhd.drawing import figure_bytes
 from lcbhd.files import printable, write_atomically
 from lcbhd.models.weights import FILE_NAME
 from lcbhd.runtime.errors import UserError
@@ -24,11 +23,8 @@ class Panels(Figure):
     """A notebook shows it, whether or not pyplot is in use."""
 
     def encoded(self, format: str = "png") -> bytes:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-            options: Any = {"pil_kwargs": {"compress_level": 1}} if format == "png" else {}
-            self.savefig(buffer := io.BytesIO(), format=format, dpi=DPI, **options)
-        return buffer.getvalue()
+        options: Any = {"pil_kwargs": {"compress_level": 1}} if format == "png" else {}
+        return figure_bytes(self, format, dpi=DPI, **options)
 
     def _repr_png_(self) -> bytes:
         return self.encoded()

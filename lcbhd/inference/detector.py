@@ -119,16 +119,14 @@ class Detector:
             yield from map(self._wanted, several)
 
     def seen(self, image: np.ndarray) -> Seen:
-        """For RGB bytes: the detections, and the parts of the image that the network saw."""
+        """For RGB bytes: detections before `conf` and `classes`, and the parts that were seen."""
         height, width = image.shape[:2]
         side, whole = max(height, width), np.array([[0, 0, width, height]])
         if not (self.card.scale and self._tiles(side)):
-            return Seen(
-                self._wanted(next(self._whole([image], side))), whole, self._long_side(side)
-            )
+            return Seen(next(self._whole([image], side)), whole, self._long_side(side))
         seen = tiled(self._detect, image, self.card, self.card.scale)
         self._say_once(f"An image of {width} x {height} px {seen.words}.")
-        return seen._replace(found=self._wanted(pruned(seen.found, height * width)))
+        return seen._replace(found=pruned(seen.found, height * width))
 
     def _tiles(self, side: int) -> bool:
         scale = self.card.scale

@@ -2,7 +2,6 @@
 
 import base64
 import io
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -15,6 +14,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from PIL import Image
 
+from lcbhd.drawing import figure_bytes
 from lcbhd.evaluation import describe
 from lcbhd.files import encoded, write_atomically
 from lcbhd.reports import figures, gallery, summary
@@ -65,9 +65,8 @@ def _address(picture: Figure | Image.Image) -> str:
     buffer = io.BytesIO()
     if isinstance(picture, Figure):
         kind = "svg+xml"
-        with rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-            picture.savefig(buffer, format="svg", metadata={"Date": None})
+        with rc_context({"svg.fonttype": "none"}):
+            buffer.write(figure_bytes(picture, "svg", metadata={"Date": None}))
     else:
         kind = "jpeg"
         picture.save(buffer, kind, quality=85, subsampling=0)

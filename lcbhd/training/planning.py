@@ -95,7 +95,8 @@ def make_plan(
 def _require_same(plan: Plan, stored: Plan) -> None:
     """Only what `stored` has is compared: an earlier version had fewer settings."""
     inner = ("switches", "recipe")
-    changed = [k for k in stored if k in plan and k not in inner and plan[k] != stored[k]]
+    apart = (*inner, "data", "format")  # a dataset may have been moved
+    changed = [key for key in stored if key not in apart and plan[key] != stored[key]]
     changed += [k for part in inner for k, value in stored[part].items() if plan[part][k] != value]
     if changed == ["extensions"]:
         edited = [
