@@ -72,6 +72,7 @@ class Recipe(TrainingConfig):
     small_start: bool = False  # from scratch, boxes start 2 cells wide instead of 15
     muon: bool = False  # Muon in place of AdamW, for the narrower weight matrices
     backbone_rate: Fraction = 0.1  # the factor on the learning rate of a timm backbone
+    mamba_rate: Fraction = 1.0  # and on that of the weight matrices in Mamba blocks
     frozen: bool = False  # keep the first stage of a timm backbone as it starts
     # The rest go to Ultralytics under these names.
     lrf: Fraction = 0.01
@@ -99,10 +100,11 @@ class RCNNRecipe(TrainingConfig):
     frozen: bool = False  # keep the backbone's first stage and BatchNorm statistics
 
 
-# The scan costs by the token and most tokens are ground, so a CPU trains on crops.
+# The scan costs by the token and most tokens are ground, so a CPU trains on crops. A Mamba block
+# multiplies five terms that grow with its weights: at these rates, its output would pass 10⁹.
 _CROPS = Recipe(
     small_start=True, muon=True, lr0=0.002, momentum=0.9, warmup_epochs=1.0, nbs=0, cls=1.0,
-    mosaic=0.0, close_mosaic=0, translate=0.0, scale=0.15, hsv_s=0.3, hsv_v=0.2,
+    mosaic=0.0, close_mosaic=0, translate=0.0, scale=0.15, hsv_s=0.3, hsv_v=0.2, mamba_rate=0.1,
 )  # fmt: skip
 # `training.auto` completes an `auto` recipe from the labels and the machine.
 _AUTO: dict[str, Any] = {"epochs": 20, "steps": 50, "crop": 128, "decay": 0.5, "tune_every": 0}

@@ -56,8 +56,9 @@ def as_given(rows: Rows, *parts: Part, only: str = "") -> list[Part]:
 
 
 def as_printed(rows: Rows) -> Rows:
-    """With each block as its paper prints it."""
+    """With each block as its paper prints it, and one learning rate for all."""
     has_block = re.compile("lcb-net|hd-bsnet|(hdpm|bsmm|pmfm)=on").search
+    rows = {name: f"{row} mamba_rate=1" if "lcb-net" in row else row for name, row in rows.items()}
     return {name: f"{row} rezero=off" if has_block(row) else row for name, row in rows.items()}
 
 

@@ -39,11 +39,12 @@ def read(folder: Path) -> dict[str, Record]:
 
 
 def _as_today(record: Record) -> Record:
-    """Before 0.4, blocks were as the papers have them, which is now the setting `rezero=off`."""
+    """Before 0.4, blocks were as the papers have them, and Mamba learnt at the full rate."""
     switches = record.get("switches", {})
     if "rezero" in switches or not any(map(switches.get, ("mamba", "hdpm", "bsmm", "pmfm"))):
         return record
     settings = record["settings"] | {"rezero": "off"}
+    settings |= {"mamba_rate": "1"} if switches.get("mamba") else {}
     job = Job(record["model"], record["dataset"], settings, record["seed"])
     return record | {"id": job.id, "settings": settings, "switches": switches | {"rezero": False}}
 

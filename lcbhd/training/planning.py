@@ -45,6 +45,7 @@ def make_plan(
         class_map = class_map or stored.get("class_map")
         as_before = {"amp": stored["recipe"]["bf16"]}  # in 0.3, bf16 meant mixed precision
         as_before["rezero"] = False  # and blocks were as the papers have them
+        as_before |= {"mamba_rate": 1} if "muon" in stored["recipe"] else {}  # a YOLO's recipe
         settings = as_before | stored["switches"] | stored["recipe"] | settings
     else:
         minutes = defaults.minutes(minutes, recipe, settings)

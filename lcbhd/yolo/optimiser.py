@@ -5,6 +5,7 @@ run learn much more. torch's and Ultralytics' versions compute in bfloat16, seve
 than float32 on most CPUs.
 """
 
+from collections.abc import Iterable
 from functools import reduce
 from typing import Any
 
@@ -29,6 +30,16 @@ def exempt_from_decay(model: nn.Module, optimizer: Optimizer) -> Optimizer:
         group["params"] = [p for p in group["params"] if p not in moved]
     [g for g in optimizer.param_groups if g["param_group"] == "bn"][-1]["params"] += exempt
     return optimizer
+
+
+def slowed(groups: Iterable[Any], chosen: Iterable[Tensor], factor: float) -> list[Any]:
+    """Move the chosen parameters out of their groups, into new ones with a lower learning rate."""
+    moved, new = set(chosen), []
+    for group in groups:
+        slower = [p for p in group["params"] if p in moved]
+        group["params"] = [p for p in group["params"] if p not in moved]
+        new.append(group | {"params": slower, "lr": group["lr"] * factor})
+    return new
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:

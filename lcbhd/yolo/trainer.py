@@ -17,10 +17,11 @@ from lcbhd.nn import SLMamba
 from lcbhd.recipes import Recipe
 from lcbhd.runs.checkpointer import Checkpointer
 from lcbhd.runtime import devices, distributed
+from lcbhd.ssm import Mamba
 from lcbhd.yolo.dataset import TrainingSet
 from lcbhd.yolo.environment import quiet
 from lcbhd.yolo.model import Model
-from lcbhd.yolo.optimiser import AdamWithMuon, exempt_from_decay, suits_muon
+from lcbhd.yolo.optimiser import AdamWithMuon, exempt_from_decay, slowed, suits_muon
 
 
 @quiet()
@@ -97,14 +98,12 @@ class Trainer(DetectionTrainer):
         for p in weights:
             groups["muon" if self.recipe.muon and suits_muon(p) else "weight"]["params"].append(p)
         listed = list(groups.values())
-        if self.backbone:  # pretrained weights take smaller steps, in groups of their own
-            theirs = set(self.backbone.parameters())
-            for group in groups.values():
-                slower = [p for p in group["params"] if p in theirs]
-                group["params"] = [p for p in group["params"] if p not in theirs]
-                listed += [
-                    group | {"params": slower, "lr": group["lr"] * self.recipe.backbone_rate}
-                ]
+        if self.backbone:
+            listed += slowed(groups.values(), self.backbone.parameters(), self.recipe.backbone_rate)
+        if self.recipe.mamba_rate < 1:
+            mamba = (p for m in model.modules() if isinstance(m, Mamba) for p in m.parameters())
+            matrices = groups["weight"], groups["muon"]
+            listed += slowed(matrices, mamba, self.recipe.mamba_rate)
         return AdamWithMuon(listed, fused=True)
 
     def _setup_scheduler(self) -> None:
