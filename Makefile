@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-NBVAL := $(BIN)/pytest --nbval-lax --nbval-current-env notebooks/*.ipynb
+NBVAL := LCBHD_OFFLINE=1 $(BIN)/pytest --nbval-lax --nbval-current-env notebooks/*.ipynb
 # One thread a worker: two workers that each start a thread a core would fight over them.
 PAIR := OMP_NUM_THREADS=1 PYTEST_ADDOPTS="-n 2 --dist loadscope"
 

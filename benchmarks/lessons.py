@@ -10,7 +10,7 @@ import nbformat
 from nbclient import NotebookClient
 from nbconvert.preprocessors import CoalesceStreamsPreprocessor
 
-from lcbhd.course.saving import keep_still_images
+from lcbhd.course.saving import keep_still_images, strip_real_images
 
 TIME_WIDGETS = """
 import timeit as _timeit
@@ -24,7 +24,7 @@ for _widget in _shown:
 """
 
 
-def run(path: Path, save: bool) -> None:
+def run(path: Path, save: bool, whole: Path | None) -> None:
     notebook = nbformat.read(path, as_version=4)
     with tempfile.TemporaryDirectory() as folder:
         client = NotebookClient(notebook, record_timing=False, store_widget_state=False)
@@ -35,9 +35,13 @@ def run(path: Path, save: bool) -> None:
             notebook.cells.append(nbformat.v4.new_code_cell(TIME_WIDGETS))
             client.execute_cell(notebook.cells[-1], len(notebook.cells) - 1)
     print(*(output.get("text", "") for output in notebook.cells.pop().outputs), sep="", end="")
+    CoalesceStreamsPreprocessor().preprocess(notebook, {})
+    keep_still_images({"type": "notebook", "content": notebook})
+    if whole:
+        whole.mkdir(parents=True, exist_ok=True)
+        nbformat.write(notebook, whole / path.name)
     if save:
-        CoalesceStreamsPreprocessor().preprocess(notebook, {})
-        keep_still_images({"type": "notebook", "content": notebook})
+        strip_real_images(notebook)
         nbformat.write(notebook, path)
         print(f"  saved, {path.stat().st_size / 1e6:.2f} MB")
 
@@ -46,8 +50,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("notebooks", nargs="+", type=Path)
     parser.add_argument("--save", action="store_true")
+    parser.add_argument("--whole", type=Path, help="a folder for copies with real images in them")
     options = parser.parse_args()
     if options.save:
         os.environ.pop("LCBHD_QUICK", None)
     for path in options.notebooks:
-        run(path, options.save)
+        run(path, options.save, options.whole)

@@ -15,6 +15,7 @@ _HOMES = {
     "check": "exercises",
     "diagram": "diagrams",
     "explore": "widgets",
+    "hit_uav": "real_images",
     "setup": "figures",
     "show_boxes": "figures",
     "show_source": "figures",

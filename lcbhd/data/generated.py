@@ -1,4 +1,4 @@
-"""Generated scenes: small shapes on public-domain photographs, with exact ground truth."""
+"""Generated scenes: aerial views, or shapes on public-domain photographs, with exact boxes."""
 
 from functools import cache
 
@@ -7,13 +7,14 @@ import numpy as np
 import skimage.data
 from numpy.typing import ArrayLike
 
+from lcbhd.data import aerial
+from lcbhd.data.aerial import FINE
 from lcbhd.data.dataset import Dataset
 from lcbhd.data.sample import Sample
 from lcbhd.data.splits import Splits, by_name
-from lcbhd.runtime.errors import UserError
+from lcbhd.runtime.errors import UserError, require_choice
 
 PHOTOGRAPHS = ("grass", "gravel", "brick", "coffee", "rocket", "chelsea")  # CC0 or public domain
-FINE = 4  # shapes are drawn this much finer than a pixel, so that edges fall between pixels
 CUE_HEIGHT = 8
 
 # Outlines in the unit square, touching all four sides. Each class has its own shape and tint.
@@ -40,19 +41,23 @@ def scenes(
     label_noise: ArrayLike | None = None,
     far_cue: bool = False,
     seed: int = 0,
+    look: str = "shapes",
 ) -> Dataset:
     """`count` square scenes of `size` pixels. Scene i is the same whatever the count.
 
     objects, object_size: the least and most objects in a scene, and pixels along a long side.
         Objects never overlap, so a scene too small for them holds fewer.
-    clutter: unlabelled strokes in the objects' colours.
+    clutter: unlabelled strokes in the objects' colours, or at most this many roof vents.
     contrast: how opaque objects are, from 0 to 1.
     label_noise: a 4×4 covariance, in pixels², of errors added to each label's (centre x,
         centre y, width, height). The images do not change, so the same call without it
         gives the exact boxes.
     far_cue: all objects look alike and lie in the lower half. A lamp in the top rows sets their
         class: orange for "east", blue for "west".
+    look: `aerial` has cars, boats and planes among roads, water, roofs and trees. Only the ground
+        tells a car from a boat or a roof vent. `shapes` has a colour and a shape for each class.
     """
+    require_choice("look", look, ["shapes", "aerial"])
     room = size // 2 if far_cue else size
     if not (count >= 1 and 0 <= objects[0] <= objects[1] and 0 <= contrast <= 1):
         raise UserError("Scenes need count ≥ 1, 0 ≤ least ≤ most objects, and contrast in [0, 1].")
@@ -61,22 +66,28 @@ def scenes(
     samples = []
     for number in range(1, count + 1):
         rng = np.random.default_rng([seed, number])
-        image = _background(rng, size, clutter)
+        if look == "shapes":
+            image = _background(rng, size, clutter)
         cue = int(rng.integers(2))
-        if far_cue:
-            left = rng.integers(size - 2 * CUE_HEIGHT)
-            image[:CUE_HEIGHT, left : left + 2 * CUE_HEIGHT] = TINTS[cue]
+        left = rng.integers(size - 2 * CUE_HEIGHT) if far_cue else 0
         wanted = int(rng.integers(objects[0], objects[1] + 1))
         boxes = _place(rng, wanted, object_size, size, top=size - room)
-        kinds = np.full(len(boxes), 2) if far_cue else rng.integers(3, size=len(boxes))
-        for box, kind in zip(boxes, kinds, strict=True):
-            _draw(rng, image, box, kind, contrast)
+        if look == "aerial":
+            only = 2 if far_cue else None
+            image, kinds = aerial.paint(rng, size, boxes, object_size, clutter, contrast, only)
+        else:
+            kinds = np.full(len(boxes), 2) if far_cue else rng.integers(3, size=len(boxes))
+            for box, kind in zip(boxes, kinds, strict=True):
+                _draw(rng, image, box, kind, contrast)
+        if far_cue:
+            image[:CUE_HEIGHT, left : left + 2 * CUE_HEIGHT] = TINTS[cue]
         if label_noise is not None:
             boxes = _blur_labels(rng, boxes, np.asarray(label_noise))
         labels = np.full(len(boxes), cue) if far_cue else kinds
         pixels = image.round().astype(np.uint8)
         samples.append(Sample(f"{number:04}.png", pixels, size, size, boxes, labels))
-    classes = ["east", "west"] if far_cue else list(OUTLINES)
+    names = aerial.CLASSES if look == "aerial" else OUTLINES
+    classes = ["east", "west"] if far_cue else list(names)
     ids = list(range(1, len(classes) + 1))
     splits = Splits({}, samples, by_name)
     return Dataset("scenes", "scenes", classes, ids, samples, splits, True, overhead=not far_cue)
