@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 import pytest
 
-from lcbhd import UserError
+from lcbhd import UserError, course
 from lcbhd.cli import main
 from lcbhd.data import get, hit_uav, load
 
@@ -86,6 +86,18 @@ def test_a_class_that_shares_a_folder_downloads_once(toy):
     assert sorted(toy.asked) == sorted(toy.files)
 
 
+def test_lessons_fetch_the_sample_once_or_say_how_to_get_it(toy, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("LCBHD_DATA", str(tmp_path / "offline"))
+    assert course.hit_uav() is None and not toy.asked
+    monkeypatch.delenv("LCBHD_OFFLINE")
+    toy.trouble = {"test/test.png": [404]}
+    assert course.hit_uav() is None and course.hit_uav() is None
+    assert toy.asked.count("test/test.png") == 1
+    assert capsys.readouterr().out.count("lcbhd data get hit-uav-sample") == 3
+    monkeypatch.setenv("LCBHD_DATA", str(tmp_path / "class"))
+    assert len(course.hit_uav().samples) == 3 and (tmp_path / "class/hit-uav-sample").is_dir()
+
+
 @pytest.mark.parametrize("name", [hit_uav.SAMPLE, pytest.param("hit-uav", marks=pytest.mark.slow)])
 def test_the_real_files_give_the_set_that_our_runs_used(server, real_data, name):
     ours = load(real_data / "hit-uav")
@@ -101,6 +113,6 @@ def test_the_real_files_give_the_set_that_our_runs_used(server, real_data, name)
     assert fetched.classes == ours.classes
     if name == hit_uav.SAMPLE:
         assert sum(map(len, server.files.values())) < 20e6 and len(fetched.samples) == 211
-        return
+        ours = course.hit_uav()  # cut from the whole set
     for split, samples in ours.splits.items():
         assert [s.name for s in fetched.splits[split]] == [s.name for s in samples]

@@ -17,6 +17,7 @@ from lcbhd import UserError, recipes
 from lcbhd.data import Sample
 from lcbhd.models import weights
 from lcbhd.runs.checkpointer import Checkpointer
+from lcbhd.ssm import Mamba
 from lcbhd.training.planning import make_plan
 from lcbhd.yolo import build_model
 from lcbhd.yolo.dataset import TrainingSet
@@ -259,3 +260,39 @@ def test_a_run_from_before_a_setting_existed_resumes_but_not_on_other_splits(run
 def test_lcbhd_has_no_published_weights(tmp_path):
     with pytest.raises(UserError, match="no published coco weights"):
         lcbhd.train("lcbhd-n", lcbhd.data.scenes(5, 64), tmp_path, init="coco")
+
+
+def test_mambas_matrices_take_smaller_steps_and_nothing_else_does(tmp_path, monkeypatch, tiny):
+    rates, build = {}, Trainer.build_optimizer
+
+    def spy(self, model, **options):
+        groups = build(self, model, **options).param_groups
+        rate = {p: group["lr"] / self.recipe.lr0 for group in groups for p in group["params"]}
+        blocks = tuple(name for name, m in model.named_modules() if isinstance(m, Mamba))
+        for name, p in model.named_parameters():
+            matrix = name.startswith(blocks) and name.endswith(".weight")
+            rates.setdefault(matrix, set()).add(round(rate.get(p, 1), 6))
+        raise InterruptedError
+
+    monkeypatch.setattr(Trainer, "build_optimizer", spy)
+    with pytest.raises(InterruptedError):
+        lcbhd.train("lcb-net-n", lcbhd.data.scenes(10, 64), tmp_path, device="cpu", **tiny)
+    assert rates == {True: {0.1}, False: {1}}
+
+
+def test_a_finished_run_removes_only_the_checkpoints_that_it_supersedes(
+    tmp_path, monkeypatch, tiny
+):
+    def stop(history):
+        if len(history) == 2:
+            raise KeyboardInterrupt
+
+    monkeypatch.chdir(tmp_path)
+    train = partial(lcbhd.train, "yolov8n", device="cpu", **tiny | {"tune_every": 0})
+    data, fainter = lcbhd.data.scenes(10, 64), lcbhd.data.scenes(10, 64, contrast=0.5)
+    for images, seed in [(data, 0), (data, 1), (fainter, 0)]:
+        with pytest.raises(KeyboardInterrupt):
+            train(images, seed=seed, on_epoch=stop)
+    train(data)
+    left = sorted(file.parent.name for file in tmp_path.glob("runs/*/checkpoint.pt"))
+    assert left == ["yolov8n-scenes-2", "yolov8n-scenes-3"]

@@ -6,7 +6,8 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 
 from lcbhd import data, files
-from lcbhd.data.hit_uav import SAMPLE, WHOLE, checksums
+from lcbhd.data import hit_uav as source
+from lcbhd.data.hit_uav import SAMPLE, WHOLE
 from lcbhd.data.splits import Splits
 from lcbhd.runtime.errors import UserError
 
@@ -44,7 +45,7 @@ def _sample(root: Path, offline: bool) -> data.Dataset | str:
 
 def _cut_down(whole: data.Dataset) -> data.Dataset:
     """A lesson's text describes the sample, so the whole set must give the same images."""
-    names = {PurePosixPath(path).name for path in checksums(SAMPLE)}
+    names = {PurePosixPath(path).name for path in source.checksums(SAMPLE)}
     samples = [sample for sample in whole.samples if sample.name in names]
     test = [sample for sample in whole.split("val") if sample.name in names]
     splits = Splits({"val": test}, [sample for sample in samples if sample not in test])

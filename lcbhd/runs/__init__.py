@@ -1,5 +1,5 @@
 """A run's folder and its checkpoints."""
 
-from lcbhd.runs.folder import Run, latest
+from lcbhd.runs.folder import Run, drop_superseded, latest
 
-__all__ = ["Run", "latest"]
+__all__ = ["Run", "drop_superseded", "latest"]

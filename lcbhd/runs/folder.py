@@ -1,7 +1,7 @@
 """A run's folder: claimed once, held by one process, and never overwritten."""
 
 import re
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -60,10 +60,22 @@ class Run:
         return nullcontext() if distributed.rank() else held(self.folder, "training")
 
 
+def _default_plans(name: str) -> list[Path]:
+    pattern = re.compile(re.escape(name) + r"(-\d+)?")
+    return [plan for plan in RUNS.glob("*/run.json") if pattern.fullmatch(plan.parent.name)]
+
+
+def drop_superseded(finished: Run, name: str, trained_on: str) -> None:
+    """Remove the checkpoints of stopped runs that could only repeat this one, if resumed."""
+    for run in (Run(plan.parent) for plan in _default_plans(name)):
+        with suppress(OSError, UserError):  # it has finished, is damaged, or is still training
+            if run.training_record.read_text() == trained_on and run.plan == finished.plan:
+                with held(run.folder, "training"):
+                    run.checkpoint.unlink()
+
+
 def latest(name: str) -> Path:
     """The most recently started of the default folders for this name."""
-    pattern = re.compile(re.escape(name) + r"(-\d+)?")
-    plans = [plan for plan in RUNS.glob("*/run.json") if pattern.fullmatch(plan.parent.name)]
-    if not plans:
+    if not (plans := _default_plans(name)):
         raise UserError(f"There is no run of {name} in {RUNS}/ to resume. Name one with --out.")
     return max(plans, key=lambda plan: plan.stat().st_mtime).parent

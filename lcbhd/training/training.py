@@ -106,6 +106,8 @@ def train(
             )
             _announce(plan, where, run)
             fit(run, plan, chosen, network, dataset, where, on_epoch, trained, facts | sampled)
+        if out is None:
+            distributed.on_rank_zero(lambda: runs.drop_superseded(run, name, trained))
     return run
 
 
