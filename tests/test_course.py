@@ -1,5 +1,8 @@
 """The exercise checker and the widgets that lessons share."""
 
+import sys
+from functools import partial
+from importlib import import_module
 from itertools import combinations
 
 import ipywidgets
@@ -11,6 +14,7 @@ from matplotlib.figure import Figure
 
 from lcbhd import course
 from lcbhd.course import diagrams, widgets
+from lcbhd.files import printable
 
 
 def returning(value):
@@ -83,6 +87,99 @@ def test_check_needs_a_case_and_shortens_long_inputs():
     with pytest.raises(AssertionError, match=r"shape \(30, 30\)") as caught:
         course.check(returning(0), [((torch.eye(30),), 1)], "a hint")
     assert len(str(caught.value)) < 400
+
+
+@pytest.mark.parametrize(
+    ("result", "expected", "diagnosis"),
+    [
+        (None, 1, "Is a `return` missing"),
+        ([[1, 3], [2, 4]], [[1, 2], [3, 4]], "transposed"),
+        (torch.ones(2, 1), [1, 1], r"shape \(2, 1\), and should have the shape \(2,\)"),
+        (-2, 2, "opposite sign"),
+        ([0.5, 1, 0], [1, 2, 0], "0.5 times"),
+        ([1, float("nan")], [1, 2], "nan or inf"),
+        (1, (1, 2), "a tuple of 2"),
+        ((2, 1), (1, 2), "reverse order"),
+        ((1, -2), (1, 2), "Value 2 of 2 has the opposite sign"),
+        ((1, 5), (1, 2), "Value 2 of 2 is the first"),
+        (6, 2, "expected 2(?=\nHint)"),
+        ([0, 0], [1, 2], r"expected \[1, 2\](?=\nHint)"),
+    ],
+)
+def test_check_names_a_usual_mistake(result, expected, diagnosis):
+    with pytest.raises(AssertionError, match=f"{diagnosis}.*\nHint: a hint"):
+        course.check(returning(result), [((7,), expected)], "a hint")
+
+
+def test_check_tells_printing_from_returning(capsys):
+    with pytest.raises(AssertionError, match="not `print`"):
+        course.check(lambda x: print(2 * x), [((7,), 14)], "a hint")
+    assert capsys.readouterr().out == "14\n"
+
+
+@pytest.mark.parametrize(("result", "hint"), [(49, "Squared"), (9, "Added"), (1, "a hint")])
+def test_a_known_mistake_has_its_own_hint(result, hint):
+    with pytest.raises(AssertionError, match=f"Hint: {hint}$"):
+        course.check(returning(result), [((7,), 14, {"Squared": 49, "Added": 9})], "a hint")
+
+
+class Doubling(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: 2 * x)
+
+
+GRADIENT = torch.func.grad(torch.sum)
+
+
+@pytest.mark.parametrize(
+    ("without", "called", "shortcut"),
+    [
+        ("autograd", "Tensor.backward", lambda x: x.requires_grad_().sum().backward()),
+        ("autograd", "autograd.grad", lambda x: torch.autograd.grad(x.sum(), x)),  # which raises
+        ("autograd", "func.grad", lambda x: torch.func.grad(torch.sum)(x)),
+        ("autograd", "torch.", lambda x: GRADIENT(x)),
+        ("autograd", "jvp", lambda x: torch.func.jvp(torch.sin, (x,), (x,))),
+        ("autograd", "jacobian", lambda x: torch.autograd.functional.jacobian(torch.sin, x)),
+        ("fft", "torch.fft.ifft2", lambda x: torch.fft.ifft2(x)),
+        ("fft", "torch.fft.fft", partial(torch.fft.fft, dim=0)),
+        ("fft", "numpy.fft", lambda x: list(map(np.fft.fft, x.numpy()))),
+        ("fft", "scipy.fft", lambda x: import_module("scipy.fft").fft(x.numpy())),
+        ("lcbhd", "lcbhd.files.printable", lambda x: printable("text")),
+        ("torch.cumsum", "torch.cumsum", lambda x: x.cumsum(0)),
+        ("torch.cumsum", "torch.cumsum", lambda x: torch.cumsum(x, 0)),
+        ("torch.linalg", "torch.linalg.inv", lambda x: torch.linalg.inv(x)),
+        ("numpy.cumsum", "numpy.cumsum", lambda x: np.cumsum(x.numpy())),
+        ("torch.distributions", "Normal", lambda x: torch.distributions.Normal(x, 1)),
+    ],
+)
+def test_a_shortcut_fails_even_in_a_helper(without, called, shortcut):
+    def answer(x):
+        shortcut(x)
+        return 1
+
+    message = rf"(?s)answer\(.*It calls \S*{called}.* without {without}\.\nHint: a hint"
+    with pytest.raises(AssertionError, match=message):
+        course.check(answer, [((torch.eye(2),), 1)], "a hint", without=(without,))
+    assert not any(sys.monitoring.get_tool(number) == "lcbhd" for number in range(6))
+
+
+def test_what_is_no_shortcut(tmp_path, monkeypatch, capsys):
+    (tmp_path / "imported_late.py").write_text("import torch; torch.fft.fft(torch.ones(2))")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def answer(x, given):
+        import_module("imported_late")
+        assert course.COLOURS and given("text") == "text"
+        with torch.no_grad():
+            x = torch.fft.fftshift(x) + 0 * torch.fft.fftfreq(2)
+        return torch.vmap(torch.abs)(Doubling.apply(x))
+
+    cases = [((torch.ones(2), printable), [2, 2])]
+    course.check(answer, cases, "a hint", without=("autograd", "fft", "lcbhd"))
+    assert "passes" in capsys.readouterr().out
+    with pytest.raises(AssertionError, match="without lcbhd"):
+        course.check(printable, [(("a",), "a")], "a hint", without=("lcbhd",))
+    with pytest.raises(ValueError, match="got 'autogard'"):
+        course.check(abs, [((1,), 1)], "a hint", without=("autogard",))
 
 
 def test_explore_shows_a_live_figure_and_a_still_one(monkeypatch):

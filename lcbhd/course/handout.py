@@ -24,6 +24,12 @@ def lessons() -> list[Path]:
     raise UserError(f"There are no lessons in {folder}. To restore them, {INSTALL_ALL}.")
 
 
+def assignments() -> list[Path]:
+    """The assignments A, B and C, then the project's starter and its worked example."""
+    found = files.shipped("notebooks").glob("assignments/*.ipynb")
+    return sorted(found, key=lambda path: path.stem)
+
+
 def blank(lesson: Path) -> bytes:
     """The student's copy: no answers, no hidden tests, and no outputs among the exercises."""
     notebook = nbformat.read(lesson, as_version=4)
