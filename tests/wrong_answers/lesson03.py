@@ -23,3 +23,9 @@ def shallow_scan(join, items):
         items = torch.cat([items[:gap], join(items[gap:], items[:-gap])])
         gap *= 2
     return items
+
+
+def decay_table(delta, a):
+    """Decays from token j to k - 1, one time step too early."""
+    clock = delta.cumsum(0) - delta
+    return torch.exp(a * (clock[:, None] - clock).tril()).tril()

@@ -39,3 +39,12 @@ def giou_gradient(pred, target):
     d_union = area_gradient(pred[2:], 1, 1) - d_both
     d_iou = (d_both * union - both * d_union) / union**2
     return -d_iou - (d_union * enclosing - union * d_enclosing) / enclosing**2
+
+
+def intersection_gradient(pred, target):
+    """Moves each edge by the whole change of the width or the height."""
+    low, high = pred[:2] - pred[2:] / 2, pred[:2] + pred[2:] / 2
+    low_g, high_g = target[:2] - target[2:] / 2, target[:2] + target[2:] / 2
+    inner = np.maximum(np.minimum(high, high_g) - np.maximum(low, low_g), 0)
+    by_low, by_high = -inner[::-1] * (low > low_g), inner[::-1] * (high < high_g)
+    return np.concatenate([by_low + by_high, by_high - by_low]) * inner.all()
