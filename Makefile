@@ -4,7 +4,7 @@ NBVAL := LCBHD_OFFLINE=1 $(BIN)/pytest --nbval-lax --nbval-current-env notebooks
 # One thread a worker: two workers that each start a thread a core would fight over them.
 PAIR := OMP_NUM_THREADS=1 PYTEST_ADDOPTS="-n 2 --dist loadscope"
 
-.PHONY: install lab lint test test-full gpu lessons
+.PHONY: install lab lint test test-full gpu lessons site
 
 install: .venv/installed
 
@@ -31,7 +31,7 @@ test: lint .venv/oracle
 	$(PAIR) $(BIN)/pytest
 	$(PAIR) LCBHD_QUICK=1 $(NBVAL)
 
-test-full: test
+test-full: test .venv/site
 	$(PAIR) $(BIN)/pytest -m slow --dist worksteal
 	$(PAIR) $(NBVAL)
 
@@ -42,3 +42,11 @@ gpu: install
 # Rerun every lesson at its real scale, and store its outputs.
 lessons: install
 	$(BIN)/python benchmarks/lessons.py --save notebooks/*.ipynb
+
+.venv/site: .venv/installed
+	$(BIN)/pip install -e ".[site]"
+	touch $@
+
+# The lessons, their slides, the assignments and the manual, as a static site in site/html.
+site: .venv/site
+	$(BIN)/python -m docs.book
