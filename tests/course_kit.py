@@ -73,6 +73,27 @@ def tiny_course(folder):
     return folder
 
 
+def tiny_assignments(folder):
+    """In a tiny course: an assignment with a cell that trains, and a project with no marks."""
+    notebook = read(folder / "01_double.ipynb")
+    title, _, training, _, *exercises = notebook.cells
+    training.metadata.tags = ["not-graded"]
+    (folder / "assignments").mkdir()
+    notebook.cells = [title, training]
+    nbformat.write(notebook, folder / "assignments/project.ipynb")
+    notebook.cells = [title, *exercises[:3], training, exercises[3]]
+    text = nbformat.writes(notebook).replace("double", "twice")
+    (folder / "assignments/A_twice.ipynb").write_text(text, encoding="utf-8")
+    return folder
+
+
+def nbgrader(folder, *arguments, status=0):
+    command = [sys.executable, "-m", "nbgrader", *arguments]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert done.returncode == status, done.stderr
+    return done.stdout + done.stderr
+
+
 @contextmanager
 def running_lab(home, *options):
     """`lcbhd lab` for a user whose home is `home`: the process, and Jupyter's record of it."""

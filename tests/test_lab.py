@@ -10,7 +10,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 import nbformat
 import pytest
-from course_kit import marked, read, running_lab, tiny_course
+from course_kit import marked, read, running_lab, tiny_assignments, tiny_course
 
 from lcbhd import files
 from lcbhd.cli import main
@@ -48,6 +48,22 @@ def test_a_blank_keeps_the_body_and_gives_nothing_away(shipped, tmp_path):
     assert cells["double"].source.endswith("    # YOUR CODE HERE\n    raise NotImplementedError()")
     assert cells["written"].source == "YOUR ANSWER HERE"
     assert [cell.metadata.editable for cell in cells.values()] == [False, True, False, True]
+    assert cells["double_test"].metadata.tags == ["raises-exception"]  # Run All goes on past it
+
+
+def test_assignments_are_handed_out_and_upgraded_like_lessons(shipped, tmp_path):
+    tiny_assignments(shipped)
+    lab("mine", copy_only=True)
+    assignment, project = sorted(tmp_path.glob("mine/assignments/*"))
+    assert not any(cell.get("outputs") for cell in read(assignment).cells)
+    assert "x + x" not in assignment.read_text() and "the body's output" in project.read_text()
+    assignment.write_text(work := assignment.read_text().replace("YOUR CODE", "MY CODE"))
+    for path in shipped.glob("assignments/*"):
+        path.write_text(path.read_text().replace("Doubling", "New title"))
+    lab("mine", copy_only=True)
+    (beside,) = tmp_path.glob("mine/assignments/A_twice-*.ipynb")
+    assert "New title" in beside.read_text() and "New title" in project.read_text()
+    assert assignment.read_text() == work
 
 
 def test_solutions_are_writable_copies_of_a_read_only_install(shipped, tmp_path):
@@ -127,14 +143,17 @@ def test_lab_needs_no_torch_matplotlib_or_nbgrader(tmp_path):
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
 
 
-def test_a_classroom_has_an_assignment_a_lesson_and_keeps_edits(shipped, tmp_path):
+def test_a_classroom_has_an_assignment_a_lesson_and_keeps_edits(shipped, tmp_path, capsys):
+    tiny_assignments(shipped)
     classroom("class")
-    assert sorted(p.name for p in tmp_path.glob("class/source/*")) == ["00_start", "01_double"]
+    names = sorted(path.name for path in tmp_path.glob("class/source/*"))
+    assert names == ["00_start", "01_double", "A_twice"]
     work = work_on(tmp_path / "class/source/01_double" / NAME)
     (tmp_path / "class/nbgrader_config.py").write_text("# mine")
     classroom("class")
     assert (tmp_path / "class/source/01_double" / NAME).read_bytes() == work
     assert (tmp_path / "class/nbgrader_config.py").read_text() == "# mine"
+    assert capsys.readouterr().out.count("configure(c)") == 1
 
 
 def test_a_classroom_needs_nbgrader(shipped, monkeypatch):

@@ -23,6 +23,14 @@ def classroom(folder: str) -> None:
     classroom.classroom(folder)
 
 
+def check(**options: Any) -> int:
+    from lcbhd.course.self_check import check_file
+
+    report, complete = check_file(**options)
+    print(plain(report))
+    return 0 if complete else 1
+
+
 def _given(options: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in options.items() if value is not None}
 

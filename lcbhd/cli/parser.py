@@ -68,6 +68,12 @@ def _classroom(add: Add) -> None:
     add("folder", metavar="DIR")
 
 
+def _check(add: Add) -> None:
+    add("file", metavar="FILE.ipynb", help="your lesson or assignment, saved")
+    add("--against", metavar="FILE", help="your lecturer's blank, if it has extra exercises")
+    add("--timeout", type=int, default=30, metavar="N", help="seconds a cell (default: 30)")
+
+
 def _train(add: Add) -> None:
     from lcbhd.models import MODELS
     from lcbhd.recipes import RCNN_RECIPES, RECIPES
@@ -189,6 +195,7 @@ def _reproduce(add: Add) -> None:
 
 _COMMANDS: dict[str, tuple[Any, Any, str]] = {
     "lab": (commands.lab, _lab, "Copy the course to a folder and open it in JupyterLab."),
+    "check": (commands.check, _check, "Grade your own notebook, before you hand it in."),
     "classroom": (commands.classroom, _classroom, "Build an nbgrader course of the lessons."),
     "train": (commands.train, _train, "Train a detector, then score it on the test set."),
     "predict": (commands.predict, _predict, "Draw a model's boxes, and write detections.json."),

@@ -1,108 +1,78 @@
-"""What nbgrader runs of a submission: the exercises as released, with the student's code."""
+"""Our steps in `nbgrader autograde`, and the configuration that puts all our parts in place."""
 
-import ast
-import re
-from collections import defaultdict
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import nbformat
-from IPython.core.inputtransformer2 import TransformerManager
-from nbformat.v4 import new_code_cell, new_markdown_cell
+from nbconvert.exporters import NotebookExporter
+from nbgrader.converters import Autograde, GenerateAssignment
 from nbgrader.coursedir import CourseDirectory
-from nbgrader.preprocessors import NbGraderPreprocessor
-from nbgrader.utils import is_solution
+from nbgrader.preprocessors import (
+    CheckCellMetadata,
+    Execute,
+    NbGraderPreprocessor,
+    OverwriteCells,
+    SaveAutoGrades,
+    SaveCells,
+)
 
-# IPython's own `exit` ends the kernel, and with it the marks of every other answer.
-NO_EXIT = "from sys import exit, exit as quit"
+from lcbhd.course import submissions
+from lcbhd.course.marks import MarksExport
+from lcbhd.course.releasing import KeepRelease, SaveChangedCells, released
+
+
+def configure(config: Any) -> None:
+    """For `nbgrader_config.py`. A setting made after this call overrides ours."""
+    ours = {Execute: PatientExecute, SaveAutoGrades: SaveSureGrades, SaveCells: SaveChangedCells}
+    generate = [ours.get(step, step) for step in GenerateAssignment.preprocessors.default()]
+    grade = [ours.get(step, step) for step in Autograde.autograde_preprocessors.default()]
+    config.GenerateAssignment.preprocessors = [*generate, KeepRelease]
+    config.Autograde.exporter_class = TolerantReader
+    config.Autograde.sanitize_preprocessors = [ExercisesOnly, OverwriteCells, CheckCellMetadata]
+    config.Autograde.autograde_preprocessors = grade
+    config.ExportApp.plugin_class = MarksExport
+    # Without this, a right answer that prints a warning scores nothing.
+    config.IgnorePattern.enabled = True
+    config.IgnorePattern.pattern = ".*"
+
+
+class TolerantReader(NotebookExporter):
+    """Reads what Windows editors save, and says what is wrong with a file that it cannot read."""
+
+    def from_file(self, file_stream: Any, resources: Any = None, **options: Any) -> Any:
+        notebook = submissions.read(Path(file_stream.name))
+        return self.from_notebook_node(notebook, resources=resources, **options)
 
 
 class ExercisesOnly(NbGraderPreprocessor):
-    """Rebuilds a submission from its release, with the student's answers and added cells.
-
-    So a test cell that was edited, moved, deleted or tagged to be skipped runs as released.
-    """
+    """Rebuilds a submission from its release, with the student's answers and added cells."""
 
     def preprocess(self, nb: Any, resources: Any) -> tuple[Any, Any]:
-        course, names = CourseDirectory(parent=self), resources["nbgrader"]
-        folder = Path(course.format_path(course.release_directory, ".", names["assignment"]))
-        release = nbformat.read(folder / f"{names['notebook']}.ipynb", as_version=4)
-        release.cells = _merge(release.cells, nb.cells)
-        return release, resources
+        names = resources["nbgrader"]
+        release = released(CourseDirectory(parent=self), names["assignment"], names["notebook"])
+        return submissions.rebuild(release, nb), resources
 
 
-def _merge(released: list[Any], submitted: list[Any]) -> list[Any]:
-    start = next((i for i, cell in enumerate(released) if _opens(cell)), len(released))
-    heading = next((i for i, cell in enumerate(submitted) if _is_heading(cell)), 0)
-    body, exercises = released[:start], released[start:]
-    body_ids = {cell.get("id") for cell in body} - {None}
-    places = {key: i for i, cell in enumerate(exercises) for key in _keys(cell)}
+class PatientExecute(Execute):
+    """Gives the set-up cells more time than an answer."""
 
-    def place_of(cell: Any) -> int | None:
-        return next((places[key] for key in _keys(cell) if key in places), None)
-
-    answers: dict[int, Any] = {}
-    added: dict[int, list[Any]] = defaultdict(list)  # the student's cells, by the cell they follow
-    last = None
-    for cell in submitted[heading:]:
-        place = place_of(cell)
-        if place is not None and not (is_solution(exercises[place]) and place in answers):
-            last, answers[place] = place, cell
-        elif (last is not None or heading) and cell.get("id") not in body_ids:
-            new = new_code_cell if cell.cell_type == "code" else new_markdown_cell
-            added[last or 0].append(new(cell.source))
-    for cell in submitted[:heading]:  # an answer up there counts only if there is no other
-        if (place := place_of(cell)) is not None:
-            answers.setdefault(place, cell)
-
-    # An answer may lean on the lesson's first code cell, and on the student's own imports.
-    cells = [cell for cell in body if cell.cell_type == "code"][:1]
-    cells.append(new_code_cell("\n".join([NO_EXIT, *_added_imports(body, submitted[:heading])])))
-    for place, cell in enumerate(exercises):
-        if is_solution(cell) and place in answers:
-            cell.source = answers[place].source
-            if cell.cell_type == "markdown" and "attachments" in answers[place]:
-                cell.attachments = answers[place].attachments  # images in a written answer
-        elif is_solution(cell) and cell.cell_type == "code":
-            cell.source = "# Not submitted."  # the blank would replace an answer in an added cell
-        if is_solution(cell) and cell.cell_type == "markdown" and added[place - 1] + added[place]:
-            # nbgrader gives an unchanged answer 0, and never shows it to a marker.
-            cell.source += "\n\n*The student added cells next to this answer. Mark those too.*"
-        cells += [cell, *added[place]]
-    return cells
+    def preprocess(self, nb: Any, resources: Any = None, km: Any = None) -> Any:
+        self.timeout_func = partial(submissions.seconds_for, timeout=self.timeout)
+        return super().preprocess(nb, resources, km)
 
 
-def _opens(cell: Any) -> bool:
-    return "nbgrader" in cell.metadata or _is_heading(cell)
+class SaveSureGrades(SaveAutoGrades):
+    """Leaves a failed test to the marker, if the answer may be right after all."""
 
-
-def _is_heading(cell: Any) -> bool:
-    return cell.cell_type == "markdown" and bool(re.search(r"^## Exercises", cell.source, re.M))
-
-
-def _added_imports(released: list[Any], submitted: list[Any]) -> list[str]:
-    """Cell by cell, because a student may add an import that a later cell of the lesson has."""
-    originals = {key: cell for cell in released for key in _keys(cell)}
-    added: set[str] = set()
-    for cell in submitted:
-        original = [originals[key] for key in _keys(cell) if key in originals]
-        added |= _imports([cell]) - _imports(original)
-    return sorted(added)
-
-
-def _imports(cells: list[Any]) -> set[str]:
-    """Each top-level import in these cells, as code that goes on if the import fails."""
-    nodes: list[ast.stmt] = []
-    for cell in (cell for cell in cells if cell.cell_type == "code"):
-        with suppress(SyntaxError):
-            nodes += ast.parse(TransformerManager().transform_cell(cell.source)).body
-    lines = (ast.unparse(n) for n in nodes if isinstance(n, ast.Import | ast.ImportFrom))
-    return {f"try:\n    {line}\nexcept ImportError:\n    pass" for line in lines}
-
-
-def _keys(cell: Any) -> list[tuple[str, str]]:
-    """Ways to know a cell again, the surest first: an editor may drop metadata or renew ids."""
-    grade_id = cell.metadata.get("nbgrader", {}).get("grade_id")
-    keys = {"grade_id": grade_id, "id": cell.get("id"), "source": cell.source}
-    return [(kind, value) for kind, value in keys.items() if value]
+    def preprocess(self, nb: Any, resources: Any) -> tuple[Any, Any]:
+        nb, resources = super().preprocess(nb, resources)
+        with self.gradebook as book:
+            for cell in nb.cells:
+                if reason := submissions.doubt(nb, cell):
+                    name = cell.metadata.nbgrader.grade_id
+                    self.log.warning("%s is left to the marker: %s", name, reason)
+                    where = self.notebook_id, self.assignment_id, self.student_id
+                    grade = book.find_grade(name, *where)
+                    grade.auto_score, grade.needs_manual_grade = None, True
+            book.db.commit()
+        return nb, resources

@@ -14,6 +14,9 @@ SOLUTION = re.compile(r"^([ \t]*).*BEGIN SOLUTION(?s:.*?)END SOLUTION.*", re.MUL
 HIDDEN_TESTS = re.compile(r"\n?.*BEGIN HIDDEN TESTS(?s:.*?)END HIDDEN TESTS.*")
 CODE_STUB = r"\1# YOUR CODE HERE\n\1raise NotImplementedError()"
 TEXT_STUB = r"\1YOUR ANSWER HERE"
+# An error in any other cell makes the kernel drop its whole queue. After a second Run All, that
+# queue holds every cell of the lesson, and JupyterLab has already cleared their outputs.
+GO_ON = "raises-exception"
 
 
 def lessons() -> list[Path]:
@@ -34,12 +37,15 @@ def blank(lesson: Path) -> bytes:
     """The student's copy: no answers, no hidden tests, and no outputs among the exercises."""
     notebook = nbformat.read(lesson, as_version=4)
     in_exercises = False
+    is_lesson = lesson.name[0].isdigit()
     for cell in notebook.cells:
         if role := cell.metadata.get("nbgrader"):
             in_exercises = True
             stub = CODE_STUB if cell.cell_type == "code" else TEXT_STUB
             cell.source = HIDDEN_TESTS.sub("", SOLUTION.sub(stub, cell.source))
             cell.metadata.update(deletable=False, editable=role["solution"])
+            if is_lesson and role["grade"] and not role["solution"]:
+                cell.metadata.tags = [*cell.metadata.get("tags", []), GO_ON]
         if in_exercises and cell.cell_type == "code":
             cell.update(outputs=[], execution_count=None)
     return f"{nbformat.writes(notebook)}\n".encode()

@@ -4,14 +4,14 @@ from pathlib import Path
 
 from lcbhd import __version__
 from lcbhd.course import editions
-from lcbhd.course.handout import blank, hand_out, lessons
+from lcbhd.course.handout import assignments, blank, hand_out, lessons
 from lcbhd.runtime.errors import UserError
 
 
 def lab(folder: str | Path = "lessons", solutions: bool = False, copy_only: bool = False) -> None:
-    """Copy the lessons that `folder` lacks, as blanks or with answers, and start JupyterLab.
+    """Copy the notebooks that `folder` lacks, as blanks or with answers, and start JupyterLab.
 
-    After an upgrade, an untouched lesson is replaced, and any other gets a new copy beside it.
+    After an upgrade, an untouched notebook is replaced, and any other gets a new copy beside it.
     If `folder` holds the other kind, they go in its subfolder `solutions` or `blanks`.
     """
     folder, sources = Path(folder).expanduser(), lessons()
@@ -23,8 +23,11 @@ def lab(folder: str | Path = "lessons", solutions: bool = False, copy_only: bool
         folder /= wanted
     copy = Path.read_bytes if solutions else blank
     contents = {source.name: copy(source) for source in sources}
+    contents |= {f"assignments/{source.name}": copy(source) for source in assignments()}
     untouched, worked = editions.outdated(folder, contents)
-    beside = {f"{Path(name).stem}-{__version__}.ipynb": contents[name] for name in worked}
+    beside = {
+        f"{name.removesuffix('.ipynb')}-{__version__}.ipynb": contents[name] for name in worked
+    }
     hand_out(folder, dict(sorted((contents | beside).items())), untouched)
     editions.remember(folder, contents)
     if not copy_only:
