@@ -271,16 +271,16 @@ def test_the_site_has_no_answer_and_no_hidden_test(html):
     assert checked > 100
 
 
-# Of each slide: its number, its text's size, and whether anything passes the edge of its frame.
-MEASURE = """() => {
-  document.body.classList.add("fitting");
-  return Reveal.getSlides().map((slide, index) => {
-    const content = slide.querySelector(".content");
-    const outside = [content, content.parentElement].some(
-      (box) => box.scrollHeight > box.clientHeight + 1 || box.scrollWidth > box.clientWidth + 1);
-    return [index, parseFloat(getComputedStyle(content).fontSize), outside];
-  });
-}"""
+# Goes to each slide. Gives its number, its text's size, and whether anything passes its edge.
+MEASURE = """() => Reveal.getSlides().map((slide, index) => {
+  Reveal.slide(index, 0, 0);
+  const content = slide.querySelector(".content"), edge = slide.getBoundingClientRect();
+  const outside = [...slide.querySelectorAll("h2, .content > *, .katex-html > *, td")]
+    .map((element) => element.getBoundingClientRect())
+    .some((box) => box.bottom > edge.bottom || box.right > edge.right || box.left < edge.left);
+  const clipped = content.scrollWidth > content.clientWidth + 1 || !content.clientHeight;
+  return [index, parseFloat(getComputedStyle(content).fontSize), outside || clipped];
+})"""
 
 
 @pytest.mark.slow

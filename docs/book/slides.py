@@ -72,6 +72,8 @@ def _join(slide: Slide, kind: str, group: list[Tag]) -> bool:
             pass
         case "result", "notice" if size <= 1.4 * ROOM:  # worth a smaller text
             slide.kind = "explained"
+        case "result", "result" if group[0].name == "table" and slide.blocks[-1].name == "p":
+            pass  # a table's title
         case "text", "predict" if size <= ROOM:
             slide.kind = kind
         case _ if slide.kind != kind or size > ROOM or group[0].name == "img":
@@ -96,7 +98,7 @@ def _groups(blocks: list[Tag], whole: bool) -> Iterator[tuple[str, list[Tag]]]:
             yield kind, [block]
         elif kind == "display" and before == "notice" and block.name in ("ul", "ol"):
             block["class"] = ["notice"]
-            yield from (("notice", [piece]) for piece in _pieces(block, ROOM / 2))
+            yield from (("notice", [piece]) for piece in _pieces(block, 0.7 * ROOM))
         elif kind == "display":
             # A formula, a list or a table stays with the sentence that introduces it.
             for piece in _pieces(block, max(ROOM - sum(map(_size, lead)), ROOM / 2)):
@@ -133,7 +135,8 @@ def _results(cell: Tag, noticed: bool) -> Iterator[Tag]:
             lines = [line for line in lines if line and not PROGRESS_BAR.search(line)]
             for batch in itertools.batched(lines, 14):
                 yield _tag("pre", "\n".join(batch))
-        elif output.name == "p" or output.table:
+        elif output.table or (output.name == "p" and (output.strong or not cell.table)):
+            # Beside a table, only its title is kept.
             yield from _pieces(output, ROOM)
 
 
@@ -141,7 +144,7 @@ def _pieces(block: Tag, room: float) -> Iterator[Tag]:
     """A list or a table that is too long, cut between its items. A table repeats its head."""
     block = block.table or block
     holder = block.tbody if block.name == "table" else block if block.name in ("ul", "ol") else None
-    if holder is None:
+    if holder is None or _size(block) <= 1.3 * room:  # a smaller text beats a lone last item
         yield block
         return
     items = [item.extract() for item in holder.find_all(recursive=False)]
@@ -169,7 +172,7 @@ def _size(block: Tag) -> float:
         return sum(map(_size, block.select(":scope > li, tr")))
     # TeX is about three times as long as the formula that it prints.
     length = len(block.text) - sum(len(tex.text) for tex in block.select(".math")) * 2 / 3
-    return math.ceil(length / LINE) * (0.8 if block.name == "tr" else 1) + 0.4
+    return math.ceil(length / LINE) * (0.6 if block.name == "tr" else 1) + 0.4
 
 
 def _tag(name: str, text: str | None = None, **attributes: str) -> Tag:
