@@ -209,8 +209,7 @@ def _match(
         place = place_of(cell)
         if place is not None and not (is_answer(exercises[place]) and place in copies):
             last, copies[place] = place, cell
-            written = [c for c in exercises[place + 1 : place + 2] if c.cell_type == "markdown"]
-            if any(map(is_answer, written)) and cell.source != exercises[place].source:
+            if _is_question(exercises, place) and cell.source != exercises[place].source:
                 added[place].append(new_markdown_cell(cell.source))  # answered in the question
         elif (last is not None or heading) and not in_body & {*_keys(cell)}:
             added[max(last or 0, place or 0)] += [] if _not_graded(cell) else _as_new(cell)
@@ -218,6 +217,12 @@ def _match(
         if (place := place_of(cell)) is not None:
             copies.setdefault(place, cell)
     return copies, added
+
+
+def _is_question(exercises: list[Any], place: int) -> bool:
+    """Whether this is the text just above a written answer."""
+    pair = [cell for cell in exercises[place : place + 2] if cell.cell_type == "markdown"]
+    return len(pair) == 2 and is_answer(pair[1]) and not is_answer(pair[0])
 
 
 def _heading(cells: list[Any]) -> int:
