@@ -18,6 +18,15 @@ def field_of(layers):
     return width, centre
 
 
+def sampled_spectrum(spectrum, stride):
+    """Gives the right numbers, but by going back to the pixels."""
+    return torch.fft.fft(_pixels(spectrum)[::stride])
+
+
+def _pixels(spectrum):
+    return torch.fft.ifft(spectrum)
+
+
 def resized_spectrum(spectrum, stride):
     """Uses the real gain cos(πf), as if cell 0 were centred on pixel 0."""
     for _ in range(2):

@@ -18,6 +18,11 @@ def background_share(boxes, size, stride):
     return share
 
 
+def moving_mean(x, window):
+    """Pads the ends with zeros, and counts them."""
+    return F.pad(x, (window // 2, window // 2)).unfold(-1, window, 1).mean(-1)
+
+
 def sliding_attention(x, window):
     """Right on paper, but takes the variance as a difference of squares in float32."""
     mean, square = (
