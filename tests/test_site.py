@@ -283,35 +283,53 @@ MEASURE = """() => Reveal.getSlides().map((slide, index) => {
 })"""
 
 
-@pytest.mark.slow
-@pytest.mark.skipif(CHROMIUM is None, reason="chromium is not on the PATH")
-def test_in_a_browser_search_and_formulae_work_offline_and_nothing_overflows(html):
-    phone, projector = {"width": 390, "height": 760}, {"width": 1280, "height": 720}
+PHONE, PROJECTOR = {"width": 390, "height": 760}, {"width": 1280, "height": 720}
+
+
+@pytest.fixture
+def page():
+    """A phone with no network. A script's error or a request to any host fails the test."""
+    if CHROMIUM is None:
+        pytest.skip("chromium is not on the PATH")
     problems = []
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
-        page = browser.new_page(viewport=phone, offline=True)
+        page = browser.new_page(viewport=PHONE, offline=True)
         page.set_default_timeout(PATIENCE)
         page.on("pageerror", lambda error: problems.append(f"{page.url}: {error}"))
         page.on("request", lambda r: r.url.startswith("http") and problems.append(r.url))
-        page.goto(f"{(html / 'search.html').as_uri()}?q=Cholesky")
-        expect(page.locator('ul.search a[href*="06_"]').first).to_be_visible(timeout=PATIENCE)
-
-        everything = [*handout.lessons(), *handout.assignments(), *pages.manual(ROOT)]
-        for path in [html / "index.html", *(page_of(html, path) for path in everything)]:
-            page.goto(path.as_uri())
-            problems += page.locator(".math:not(:has(.katex-html))").all_text_contents()
-            if page.evaluate("document.documentElement.scrollWidth") > phone["width"]:
-                problems.append(f"{path.name} is wider than a phone")
-
-        for size in (phone, projector):
-            page.goto("about:blank")
-            page.set_viewport_size(size)
-            for path in handout.lessons():
-                page.goto(slides.deck_of(page_of(html, path)).as_uri())
-                page.wait_for_selector("body.fitted")
-                measured = page.evaluate(MEASURE)
-                assert len(measured) > 10
-                problems += [(path.name, size, *m) for m in measured if m[1] < 16 or m[2]]
+        yield page
         browser.close()
     assert problems == []
+
+
+@pytest.mark.slow
+def test_search_and_formulae_work_offline_and_pages_fit_a_phone(html, page):
+    page.goto(f"{(html / 'search.html').as_uri()}?q=Cholesky")
+    expect(page.locator('ul.search a[href*="06_"]').first).to_be_visible(timeout=PATIENCE)
+    everything = [*handout.lessons(), *handout.assignments(), *pages.manual(ROOT)]
+    for path in [html / "index.html", *(page_of(html, path) for path in everything)]:
+        page.goto(path.as_uri())
+        assert page.locator(".math:not(:has(.katex-html))").all_text_contents() == [], path.name
+        assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"], path.name
+
+
+def bad_slides(page, path):
+    """The slides that overflow or have tiny text: upright, and then after the screen has turned."""
+    found = []
+    page.set_viewport_size(PHONE)
+    page.goto(path.as_uri())
+    page.wait_for_selector("body.fitted")
+    for screen, width in ((PHONE, 600), (PROJECTOR, 1280)):
+        page.set_viewport_size(screen)
+        page.wait_for_function(f"Reveal.getConfig().width === {width}")
+        measured = page.evaluate(MEASURE)
+        assert len(measured) > 10
+        found += [(path.name, width, *each) for each in measured if each[1] < 16 or each[2]]
+    return found
+
+
+@pytest.mark.slow
+def test_no_slide_overflows(html, page):
+    decks = [slides.deck_of(page_of(html, path)) for path in handout.lessons()]
+    assert [slide for path in decks for slide in bad_slides(page, path)] == []
