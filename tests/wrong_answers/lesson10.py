@@ -16,6 +16,12 @@ def fair_shares(ap):
     ]
 
 
+def served_by_one(sizes, threshold):
+    """Tries only the objects' own sizes as the anchor's side."""
+    ratios = np.divide.outer(sizes, sizes) ** 2
+    return (np.minimum(ratios, 1 / ratios) >= threshold).sum(1).max()
+
+
 def most_served(sizes, count, threshold):
     """Takes the best anchor first."""
     left = np.array(sizes, dtype=float)
