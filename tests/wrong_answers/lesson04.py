@@ -22,3 +22,8 @@ def four_way_scan(features, mixer):
     mixed = mixer(torch.cat([rows, rows.flip(2), columns, columns.flip(2)]).mT).mT
     rows, rows_back, columns, columns_back = mixed.chunk(4)
     return (rows + rows_back.flip(2) + columns + columns_back.flip(2)).reshape(features.shape) / 4
+
+
+def column_scan(features, mixer):
+    """Reads the columns, but puts the tokens back in raster order."""
+    return mixer(features.mT.flatten(2).mT).mT.reshape(features.shape)
