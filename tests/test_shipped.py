@@ -1,4 +1,4 @@
-"""The trained model that comes with the package, and half-precision files."""
+"""The trained models that come with the package, and half-precision files."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ import torch
 import lcbhd
 from lcbhd.models import weights
 
-(NAME,) = weights.SHIPPED
+NAME = "hd-bsnet-yolo11n"
 
 
 @pytest.fixture(autouse=True)
@@ -18,9 +18,13 @@ def elsewhere(tmp_path, monkeypatch):
 
 def test_it_loads_by_name_and_saving_under_that_name_leaves_it_alone():
     file, detector = weights.locate(NAME), lcbhd.Detector.load(NAME, "cpu")
-    assert detector.card.classes[:2] == ["Person", "Car"] and file.stat().st_size < 6e6
+    assert detector.card.classes[:2] == ["Person", "Car"]
     assert detector.save(NAME) == weights.locate(NAME) == Path(NAME)
     torch.testing.assert_close(weights.read(NAME)[1], weights.read(file)[1], rtol=0, atol=0)
+
+
+def test_they_take_15_mb_at_most():
+    assert sum(weights.locate(name).stat().st_size for name in weights.SHIPPED) < 15e6
 
 
 def test_a_run_can_start_from_it(yolo_folder, tiny):
@@ -36,9 +40,10 @@ def test_half_precision_is_refused_for_values_that_it_cannot_hold():
         weights.write(Path("a"), card, tensors | {"large": torch.tensor(7e4)}, half=True)
 
 
-def test_it_finds_people_and_cars_of_other_flights(real_data):
+@pytest.mark.parametrize("name", weights.SHIPPED)
+def test_each_finds_people_and_cars_of_other_flights(real_data, name):
     dataset = lcbhd.data.load(real_data / "hit-uav")
     samples = dataset.split("val")[::15]
-    found = lcbhd.Detector.load(NAME, "cpu").on_samples(samples)
+    found = lcbhd.Detector.load(name, "cpu").on_samples(samples)
     classes = lcbhd.metrics.score(samples, found, dataset.classes)["classes"]
-    assert min(classes[name]["AP50"] for name in ("Person", "Car")) > 35
+    assert min(classes[kind]["AP50"] for kind in ("Person", "Car")) > 35

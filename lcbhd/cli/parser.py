@@ -8,7 +8,7 @@ import lcbhd
 from lcbhd.cli import commands
 
 Add = Callable[..., Any]  # a parser's `add_argument`
-WEIGHTS = "a run's folder or weights file, or the shipped hd-bsnet-yolo11n"
+WEIGHTS = "a run's folder or weights file, or the shipped lcb-net-n or hd-bsnet-yolo11n"
 DEVICE = "cpu, cuda, cuda:N or mps (default: a CUDA GPU if there is one)"
 JSON = {"action": "store_true", "dest": "as_json"}
 VIEWS: dict[str, Any] = {"type": int, "choices": (1, 2, 4, 8)}

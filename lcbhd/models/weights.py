@@ -21,7 +21,7 @@ from lcbhd.runtime.settings import within
 
 FORMAT = "1"
 FILE_NAME = "weights.safetensors"
-SHIPPED = ("hd-bsnet-yolo11n",)  # trained on HIT-UAV: see docs/models.md
+SHIPPED = ("lcb-net-n", "hd-bsnet-yolo11n")  # trained on HIT-UAV: see docs/models.md
 
 
 class PickleError(UserError):
