@@ -102,6 +102,7 @@ def test_every_link_gets_a_target_that_holds_no_answer(tmp_path):
     links = {
         "[home](../README.md#use)": "[home](../index.md#use)",
         "[code](../pkg/a.py#L1)": "[code](../pkg/a.py.md)",
+        "[template](../t.html)": "[template](../t.html.md)",
         "[`runs`](../runs)": "[`runs`](../runs/index.md)",
         "[![view](v.png)](../LICENSE)": "[![view](v.png)](../LICENSE.md)",
         "[draft](../private.ipynb)": "draft",
@@ -110,7 +111,7 @@ def test_every_link_gets_a_target_that_holds_no_answer(tmp_path):
         "[dead](gone.md) [web](https://a.example/b)": "[dead](gone.md) [web](https://a.example/b)",
     }
     others = "README.md LICENSE pkg/a.py runs/1.json runs/b.ipynb docs/v.png private.ipynb"
-    for name in [*others.split(), "tests/answers.py"]:
+    for name in [*others.split(), "t.html", "tests/answers.py"]:
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text("x = 1")
     (root / "docs/page.md").write_text("\n".join(links))
@@ -119,7 +120,7 @@ def test_every_link_gets_a_target_that_holds_no_answer(tmp_path):
     assert (staged / "docs/page.md").read_text().splitlines() == list(links.values())
     wanted = "LICENSE.md docs/page.md docs/v.png index.md pkg/a.py.md runs/1.json runs/index.md"
     written = sorted(path.relative_to(staged).as_posix() for path in staged.rglob("*.*"))
-    assert written == wanted.split()
+    assert written == [*wanted.split(), "t.html.md"]
     assert "python\nx = 1" in (staged / "pkg/a.py.md").read_text()
     assert ":caption: Manual\n\ndocs/page.md\n" in (staged / "index.md").read_text()
 

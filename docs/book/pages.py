@@ -14,7 +14,7 @@ LINK = re.compile(
     r"|\[(?P<label>(?:[^][]|\[[^][]*\])*)\]\((?P<target>[^\s()#:]+)(?P<anchor>#[^\s()]*)?\)"
     r'|<img [^>]*?src="(?P<image>[^":]+)"'
 )
-LANGUAGES = {".py": "python", ".toml": "toml", ".yml": "yaml", ".md": "markdown", "": "text"}
+LANGUAGES = {".py": "python", ".toml": "toml", ".yml": "yaml", ".html": "html", "": "text"}
 UNLISTED = "---\norphan: true\nnosearch: true\n---\n\n"
 
 
@@ -90,9 +90,10 @@ class Stage:
             self.places[path] = path / "index.md"
             names = sorted(each.name for each in path.glob("[!.]*") if each.is_file())
             body = self._relink("\n".join(f"- [`{name}`]({name})" for name in names), path)
-        elif path.suffix in LANGUAGES:
+        elif path.suffix in (*LANGUAGES, ".md"):
             self.places[path] = path.with_name(f"{path.name}.md")
-            body = f"``````{LANGUAGES[path.suffix]}\n{path.read_text(encoding='utf-8')}\n``````"
+            language = LANGUAGES.get(path.suffix, "text")
+            body = f"``````{language}\n{path.read_text(encoding='utf-8')}\n``````"
         else:
             self.places[path] = path
             shutil.copyfile(path, self._staged(path))
