@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 NBVAL := LCBHD_OFFLINE=1 $(BIN)/pytest --nbval-lax --nbval-current-env notebooks/*.ipynb
+ASSIGNMENTS := notebooks/assignments/*.ipynb
 # One thread a worker: two workers that each start a thread a core would fight over them.
 PAIR := OMP_NUM_THREADS=1 PYTEST_ADDOPTS="-n 2 --dist loadscope"
 
@@ -33,15 +34,16 @@ test: lint .venv/oracle
 
 test-full: test .venv/site
 	$(PAIR) $(BIN)/pytest -m slow --dist worksteal
-	$(PAIR) $(NBVAL)
+	$(PAIR) $(NBVAL) $(ASSIGNMENTS)
+	$(PAIR) LCBHD_QUICK=1 LCBHD_DATA=$$(mktemp -d) $(NBVAL) $(ASSIGNMENTS)
 
 # Every GPU test and benchmark. The figures go to data/benchmarks/.
 gpu: install
 	$(BIN)/python benchmarks/gpu.py
 
-# Rerun every lesson at its real scale, and store its outputs.
+# Rerun every notebook at its real scale, and store its outputs without the real images.
 lessons: install
-	$(BIN)/python benchmarks/lessons.py --save notebooks/*.ipynb
+	$(BIN)/python benchmarks/lessons.py --save notebooks/*.ipynb $(ASSIGNMENTS)
 
 .venv/site: .venv/installed
 	$(BIN)/pip install -e ".[site]"
