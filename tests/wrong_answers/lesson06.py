@@ -26,3 +26,10 @@ def student_loss(pred, target, scale_tril, nu):
     loss = (nu + 4) / 2 * torch.log1p(d2 / nu) + half_log_det + constant
     spring = torch.linalg.solve_triangular(scale_tril, e, upper=False)[..., 0]
     return loss, ((nu + 4) / (nu + d2))[:, None] * spring
+
+
+def bdl_gradient(pred, target, scale_tril):
+    """Gives the right numbers, but by autograd."""
+    pred = pred.clone().requires_grad_()
+    e = torch.linalg.solve_triangular(scale_tril, (pred - target)[..., None], upper=False)
+    return torch.autograd.grad(e.square().sum() / 2, pred)[0]
