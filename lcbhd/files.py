@@ -135,3 +135,8 @@ def read_text(path: Path) -> str:
 def printable(text: str) -> str:
     """Text from a user's files, with what would steer a terminal spelt out."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def no_formula(text: str) -> str:
+    """A user's text for a CSV cell, such that a spreadsheet does not run it."""
+    return f"'{text}" if text.lstrip()[:1] in tuple("=+-@") else text

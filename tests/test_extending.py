@@ -17,6 +17,7 @@ import lcbhd
 from lcbhd import Detector, UserError, losses
 from lcbhd.cli import main
 from lcbhd.models import extensions, weights
+from lcbhd.models.checksum import code_checksum
 from lcbhd.nn import HDPM, SLMamba
 from lcbhd.yolo import build_model
 
@@ -177,6 +178,32 @@ def test_a_block_computes_what_its_author_wrote():
     expected = block.mix(x.relu() - x)
     model.freeze(["a"])
     torch.testing.assert_close(block(x), expected)
+
+
+def test_a_block_may_have_a_parameter_with_five_axes(train):
+    class Grouped(Gain):
+        def __init__(self, channels):
+            super().__init__(channels)
+            self.groups = nn.Parameter(torch.ones(2, 1, 1, 1, 1))
+
+        def forward(self, x):
+            return super().forward(x) * self.groups.mean(0)
+
+    lcbhd.register_block("grouped", Grouped)
+    tensors = weights.read(train("yolov8n", context="grouped").weights)[1]
+    assert tensors["model.22.context.0.groups"].shape == (2, 1, 1, 1, 1)
+
+
+@pytest.mark.parametrize("kind", [staticmethod, classmethod, property])
+def test_the_checksum_sees_a_class_with_no_plain_method(kind):
+    def once(x):
+        return x
+
+    def twice(x):
+        return 2 * x
+
+    classes = [type("Scan", (), {"forward": kind(function)}) for function in (once, twice)]
+    assert len({code_checksum(each, mutable=True) for each in classes}) == 2
 
 
 def test_the_checksum_follows_the_code_and_not_its_comments(tmp_path):

@@ -40,7 +40,10 @@ class MarksExport(ExportPlugin):
         table = io.StringIO()
         writer = csv.DictWriter(table, COLUMNS, lineterminator="\n")
         writer.writeheader()
-        writer.writerows(rows)
+        for row in rows:  # students choose their files' names, which the notes repeat
+            writer.writerow(
+                row | {k: files.no_formula(v) for k, v in row.items() if type(v) is str}
+            )
         path = Path(self.to or "grades.csv")
         files.write_atomically(path, files.encoded(table.getvalue()))
         waiting = [row for row in rows if "score" not in row]

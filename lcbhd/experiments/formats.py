@@ -8,7 +8,7 @@ from statistics import fmean, stdev
 
 from lcbhd.experiments.design import spelt
 from lcbhd.experiments.sections import COSTS, Results, Section
-from lcbhd.files import printable
+from lcbhd.files import no_formula, printable
 
 NOT_MEASURED = "not measured"
 _KEY = (
@@ -83,13 +83,9 @@ def as_csv(table: Results) -> str:
                 source = "measured" if values else NOT_MEASURED
                 mean = round(fmean(values), 4) if values else ""
                 spread = round(stdev(values), 4) if len(values) > 1 else ""
-                place = [number, _no_formula(section.part.dataset), _no_formula(row), source]
-                writer.writerow([*about, *place, key, _no_formula(name), mean, spread, len(values)])
+                place = [number, no_formula(section.part.dataset), no_formula(row), source]
+                writer.writerow([*about, *place, key, no_formula(name), mean, spread, len(values)])
     return text.getvalue()
-
-
-def _no_formula(text: str) -> str:
-    return f"'{text}" if text.lstrip()[:1] in tuple("=+-@") else text
 
 
 def title(table: Results) -> str:

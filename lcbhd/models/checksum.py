@@ -41,7 +41,9 @@ def _texts(thing: Any, mutable: bool, seen: set[int]) -> Iterator[str]:
     elif inspect.ismodule(thing):
         return
     elif inspect.isclass(thing):
-        members = [member for member in vars(thing).values() if inspect.isfunction(member)]
+        members = [
+            member for member in map(_bare, vars(thing).values()) if inspect.isfunction(member)
+        ]
         yield thing.__qualname__
         if any(_is_own(member) for member in members):
             plain = {k: v for k, v in vars(thing).items() if not k.startswith("__")}
@@ -64,6 +66,13 @@ def _texts(thing: Any, mutable: bool, seen: set[int]) -> Iterator[str]:
         inner = [type(thing), *public.values()]
     for each in inner:
         yield from _texts(each, mutable, seen)
+
+
+def _bare(member: object) -> object:
+    """The function in a property, a class method or a static method."""
+    if isinstance(member, property):
+        return member.fget
+    return member.__func__ if isinstance(member, staticmethod | classmethod) else member
 
 
 def _is_array(thing: object) -> bool:

@@ -101,6 +101,13 @@ def memory_format(device: torch.device) -> torch.memory_format:
     return torch.contiguous_format if unsuited else torch.channels_last
 
 
+def lay_out(model: torch.nn.Module, device: torch.device) -> None:
+    """Put each filter in `memory_format`. `Module.to` would fail on a tensor with five axes."""
+    for tensor in (*model.parameters(), *model.buffers()):
+        if tensor.ndim == 4:
+            tensor.data = tensor.data.to(memory_format=memory_format(device))
+
+
 @contextmanager
 def memory_advice(batch: int) -> Iterator[None]:
     """Turns a GPU's lack of memory in training into a message that names the batch to try."""

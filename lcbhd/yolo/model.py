@@ -101,7 +101,7 @@ class Model(DetectionModel):
         fold_norms(self.eval().fuse(verbose=False).model[-1])  # Ultralytics fuses only its own
         if self.backbone:
             self.backbone.fuse()
-        self.to(memory_format=devices.memory_format(next(self.parameters()).device))
+        devices.lay_out(self, next(self.parameters()).device)
 
     def class_tensors(self) -> set[str]:
         """The state dict's keys whose rows stand for particular classes."""
