@@ -20,3 +20,9 @@ def chance_of_gap(ours, baseline):
     gaps = np.subtract(ours, baseline)
     sums = np.array(list(product([-1, 1], repeat=len(gaps)))) @ gaps
     return np.mean(sums >= gaps.sum() - 1e-9)
+
+
+def chance_by_listing(differences):
+    """Leaves out the sums that equal the observed one."""
+    sums = np.array(list(product([-1, 1], repeat=len(differences)))) @ differences
+    return np.mean(abs(sums) > abs(sum(differences)))
