@@ -62,7 +62,7 @@ class Trainer(DetectionTrainer):
         threads = torch.get_num_threads()
         super().__init__(overrides=arguments)
         torch.set_num_threads(threads)  # Ultralytics keeps a core back: half of a small laptop
-        self.model = model
+        self.model: torch.nn.Module = model
         devices.lay_out(model, device)
         model.cpu_bf16 = recipe.amp and recipe.cpu_bf16
         head, self.backbone = model.model[-1], model.backbone
