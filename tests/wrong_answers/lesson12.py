@@ -8,7 +8,7 @@ def chance_whole(width, height, side, shared):
 
 
 def groups(count, pairs):
-    """Renames the two pictures of a pair, but not the rest of their groups."""
+    """Renames the two images of a pair, but not the rest of their groups."""
     names = list(range(count))
     for a, b in pairs:
         names[a] = names[b] = min(names[a], names[b])
@@ -19,3 +19,8 @@ def safe_limit(errors, level, confidence):
     """Off by one: with k values below the true quantile, the k-th smallest is below it too."""
     k = int(binom.ppf(confidence, len(errors), level))
     return sorted(errors)[k - 1] if k < len(errors) else None
+
+
+def chance_enough(n, k, level):
+    """Allows k values below the true quantile, and so the k-th smallest too."""
+    return binom.cdf(k, n, level)
