@@ -3,6 +3,7 @@
 import re
 from functools import partial
 from pathlib import Path
+from subprocess import DEVNULL
 from tempfile import TemporaryDirectory
 from textwrap import indent
 from typing import Any
@@ -114,7 +115,7 @@ def _run(notebook: Any, timeout: int) -> None:
     )
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         try:
-            client.execute(cwd=folder, cleanup_kc=True)
+            client.execute(cwd=folder, cleanup_kc=True, stderr=DEVNULL)  # the kernel's own log
         except DeadKernelError:
             raise Ungradable(
                 "Python crashed or ran out of memory, so this file cannot be graded. It was "
