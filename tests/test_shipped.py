@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import lcbhd
+from lcbhd.figures import panels
 from lcbhd.models import weights
 
 NAME = "hd-bsnet-yolo11n"
@@ -25,6 +26,12 @@ def test_it_loads_by_name_and_saving_under_that_name_leaves_it_alone():
 
 def test_they_take_15_mb_at_most():
     assert sum(weights.locate(name).stat().st_size for name in weights.SHIPPED) < 15e6
+
+
+def test_the_figures_take_their_names():
+    image = lcbhd.data.scenes(1, 64).samples[0].image()
+    assert lcbhd.explain(NAME, image, ["p2"])["p2"].shape == (64, 64)
+    assert [*panels.named(weights.SHIPPED)] == [*weights.SHIPPED]
 
 
 def test_a_run_can_start_from_it(yolo_folder, tiny):

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from lcbhd.drawing import figure_bytes
 from lcbhd.files import printable, write_atomically
-from lcbhd.models.weights import FILE_NAME
+from lcbhd.models.weights import FILE_NAME, is_shipped
 from lcbhd.runtime.errors import UserError
 
 Weights = str | Path | Sequence[str | Path]
@@ -45,7 +45,8 @@ def grid(shapes: Sequence[float], columns: int, below: float = 0) -> tuple[Panel
     size = np.array(
         [(WIDTH + GAP) * columns + GAP, sum(heights) + (ABOVE + UNDER) * len(heights) + below]
     )
-    figure, axes, top = Panels(tuple(size)), np.empty((len(heights), columns), object), size[1]
+    figure = Panels(tuple(size), layout="none")
+    axes, top = np.empty((len(heights), columns), object), size[1]
     for row, height in enumerate(heights):
         top -= ABOVE + height + UNDER
         for column in range(columns):
@@ -60,11 +61,11 @@ def title(ax: Any, text: str) -> None:
     ax.set_title(text if len(text) <= 60 else f"…{text[-59:]}", size=9, y=1, parse_math=False)
 
 
-def named(weights: Weights) -> dict[str, Path]:
+def named(weights: Weights) -> dict[str, str | Path]:
     """By the shortest ends of their paths that tell them apart."""
     given = [weights] if isinstance(weights, str | Path) else weights
-    paths = [Path(each).expanduser().absolute() for each in given]
-    homes = [path.parent if path.name == FILE_NAME else path for path in paths]
+    paths = [each if is_shipped(each) else Path(each).expanduser().absolute() for each in given]
+    homes = [path.parent if path.name == FILE_NAME else path for path in map(Path, paths)]
     if not 0 < len({*homes}) == len(homes) <= MOST:
         raise UserError(f"Name from 1 to {MOST} weights, and each of them once.")
     length = 1
