@@ -45,7 +45,7 @@ def grid(shapes: Sequence[float], columns: int, below: float = 0) -> tuple[Panel
     size = np.array(
         [(WIDTH + GAP) * columns + GAP, sum(heights) + (ABOVE + UNDER) * len(heights) + below]
     )
-    figure = Panels(tuple(size), layout="none")
+    figure = Panels(tuple(size), layout="none")  # type: ignore[arg-type]
     axes, top = np.empty((len(heights), columns), object), size[1]
     for row, height in enumerate(heights):
         top -= ABOVE + height + UNDER
