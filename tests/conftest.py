@@ -14,6 +14,7 @@ from scene_folders import as_yolo
 import lcbhd
 from lcbhd.runs import Run
 
+pytest.register_assert_rewrite("course_kit")
 os.environ["LCBHD_OFFLINE"] = "1"  # no lesson that a test runs may download its images
 lcbhd.yolo  # noqa: B018  (puts Ultralytics offline before any test imports it)
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -16,6 +17,7 @@ from lcbhd import files
 
 LESSONS = sorted(files.shipped("notebooks").glob("*.ipynb"))
 GRADED = [path for path in LESSONS if not path.name.startswith("00")]
+MACHINE_PATH = re.compile(r"(?<![\w.])/(home|Users|root|tmp|work|opt|usr|var)/|\b[A-Z]:\\\\Users")
 
 DOUBLE = '''def double(x):
     """Twice x."""
@@ -40,6 +42,28 @@ def lesson(number):
 def marked(notebook):
     """The cells that nbgrader knows, by their grade_id."""
     return {c.metadata.nbgrader.grade_id: c for c in notebook.cells if "nbgrader" in c.metadata}
+
+
+def assert_opening(notebook, title):
+    nbformat.validate(notebook)
+    assert notebook.metadata.kernelspec.name == "python3"
+    opening = notebook.cells[0].source
+    assert opening.startswith(title)
+    for part in ("**Question.**", "**Before you start.**", "**Time.**"):
+        assert part in opening
+
+
+def assert_clean_outputs(path):
+    assert path.stat().st_size < 1.5e6
+    code = [cell for cell in read(path).cells if cell.cell_type == "code"]
+    assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
+    outputs = [output for cell in code for output in cell.outputs]
+    assert any("image/png" in output.get("data", {}) for output in outputs)
+    for output in outputs:
+        assert output.output_type != "error" and output.get("name") != "stderr"
+        texts = [v for kind, v in output.get("data", {}).items() if not kind.startswith("image/")]
+        assert not MACHINE_PATH.search(json.dumps([output.get("text"), texts]))
+    assert not any(MACHINE_PATH.search(cell.source) for cell in code)
 
 
 def tiny_course(folder):

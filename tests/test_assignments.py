@@ -1,17 +1,15 @@
 """The three assignments: their form, their tests, and their marks under real nbgrader."""
 
 import ast
-import json
 import re
 import runpy
 from pathlib import Path
 
-import nbformat
 import pytest
-from course_kit import marked, nbgrader, read
+from course_kit import assert_clean_outputs, assert_opening, marked, nbgrader, read
 from nbgrader.nbgraderformat import MetadataValidator
 from test_grading import gradebook, lab_blank, submit
-from test_lessons import MACHINE_PATH, attempt, exercises, over
+from test_lessons import attempt, exercises, over
 
 from lcbhd import files
 from lcbhd.course.classroom import classroom
@@ -39,12 +37,7 @@ def test_there_are_three():
 @over(ASSIGNMENTS)
 def test_opening_and_links(path):
     notebook = read(path)
-    nbformat.validate(notebook)
-    assert notebook.metadata.kernelspec.name == "python3"
-    opening = notebook.cells[0].source
-    assert opening.startswith(f"# Assignment {path.name[0]} · ")
-    for part in ("**Question.**", "**Before you start.**", "**Time.**"):
-        assert part in opening
+    assert_opening(notebook, f"# Assignment {path.name[0]} · ")
     prose = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
     assert "## Exercises" not in prose  # the grader would drop all that comes before it
     for link in re.findall(r"\]\(([^):#]+\.(?:ipynb|md))", prose):
@@ -84,16 +77,7 @@ def test_steps_and_questions_add_up_to_100_points(path):
 
 @over(ASSIGNMENTS)
 def test_committed_outputs(path):
-    assert path.stat().st_size < 1.5e6
-    code = [cell for cell in read(path).cells if cell.cell_type == "code"]
-    assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
-    outputs = [output for cell in code for output in cell.outputs]
-    assert any("image/png" in output.get("data", {}) for output in outputs)
-    for output in outputs:
-        assert output.output_type != "error" and output.get("name") != "stderr"
-        texts = [v for kind, v in output.get("data", {}).items() if not kind.startswith("image/")]
-        assert not MACHINE_PATH.search(json.dumps([output.get("text"), texts]))
-    assert not any(MACHINE_PATH.search(cell.source) for cell in code)
+    assert_clean_outputs(path)
 
 
 @over(ASSIGNMENTS)

@@ -1,6 +1,5 @@
 """The lessons: their shape, their exercises, and that they notice a broken package."""
 
-import json
 import os
 import re
 import runpy
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
-from course_kit import GRADED, LESSONS, lesson, marked, read
+from course_kit import GRADED, LESSONS, assert_clean_outputs, assert_opening, lesson, marked, read
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 from nbformat.v4 import new_code_cell, new_notebook
@@ -17,8 +16,6 @@ from nbgrader.nbgraderformat import MetadataValidator
 
 import lcbhd
 from lcbhd.course.handout import blank
-
-MACHINE_PATH = re.compile(r"(?<![\w.])/(home|Users|root|tmp|work|opt|usr|var)/|\b[A-Z]:\\\\Users")
 
 
 def exercises(path):
@@ -43,12 +40,7 @@ def test_the_course_has_no_gaps():
 @over(LESSONS)
 def test_opening_and_takeaways(path):
     notebook = read(path)
-    nbformat.validate(notebook)
-    assert notebook.metadata.kernelspec.name == "python3"
-    opening = notebook.cells[0].source
-    assert opening.startswith(f"# {path.name[:2]} · ")
-    for part in ("**Question.**", "**Before you start.**", "**Time.**"):
-        assert part in opening
+    assert_opening(notebook, f"# {path.name[:2]} · ")
     prose = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
     ending = ["## Takeaways", "## Exercises"] if path in GRADED else ["## Takeaways"]
     assert re.findall(r"^## .*", prose, re.MULTILINE)[-len(ending) :] == ending
@@ -58,16 +50,8 @@ def test_opening_and_takeaways(path):
 
 @over(LESSONS)
 def test_committed_outputs(path):
-    assert path.stat().st_size < 1.5e6
+    assert_clean_outputs(path)
     code = [cell for cell in read(path).cells if cell.cell_type == "code"]
-    assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
-    outputs = [output for cell in code for output in cell.outputs]
-    assert any("image/png" in output.get("data", {}) for output in outputs)
-    for output in outputs:
-        assert output.output_type != "error" and output.get("name") != "stderr"
-        texts = [v for kind, v in output.get("data", {}).items() if not kind.startswith("image/")]
-        assert not MACHINE_PATH.search(json.dumps([output.get("text"), texts]))
-    assert not any(MACHINE_PATH.search(cell.source) for cell in code)
     assert sum("nbval-check-output" in cell.metadata.get("tags", []) for cell in code) >= 2
 
 
