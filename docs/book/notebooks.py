@@ -12,7 +12,7 @@ import nbformat
 from nbformat import NotebookNode
 
 from lcbhd import course
-from lcbhd.course.handout import blank
+from lcbhd.course.handout import blanked
 from lcbhd.course.saving import NOT_STORED
 from lcbhd.runtime.errors import UserError
 
@@ -25,7 +25,7 @@ BANNER = (
 
 
 def for_readers(path: Path, executed: Path | None) -> NotebookNode:
-    notebook = nbformat.reads(blank(path).decode(), as_version=4)
+    notebook = blanked(path)
     for index, cell in enumerate(notebook.cells):
         if marker := SECRET.search(cell.source):
             raise UserError(

@@ -34,6 +34,11 @@ def assignments() -> list[Path]:
 
 
 def blank(lesson: Path) -> bytes:
+    """The file of `blanked`."""
+    return f"{nbformat.writes(blanked(lesson))}\n".encode()
+
+
+def blanked(lesson: Path) -> nbformat.NotebookNode:
     """The student's copy: no answers, no hidden tests, and no outputs among the exercises."""
     notebook = nbformat.read(lesson, as_version=4)
     in_exercises = False
@@ -48,7 +53,7 @@ def blank(lesson: Path) -> bytes:
                 cell.metadata.tags = [*cell.metadata.get("tags", []), GO_ON]
         if in_exercises and cell.cell_type == "code":
             cell.update(outputs=[], execution_count=None)
-    return f"{nbformat.writes(notebook)}\n".encode()
+    return notebook
 
 
 def hand_out(folder: Path, contents: dict[str, bytes], outdated: Container[str] = ()) -> None:

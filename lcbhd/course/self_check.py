@@ -8,7 +8,6 @@ from tempfile import TemporaryDirectory
 from textwrap import indent
 from typing import Any
 
-import nbformat
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbclient import NotebookClient
@@ -34,7 +33,7 @@ def check_file(
     path = _existing(file)
     own = submissions.read(path)
     original = _existing(against) if against else _original(path, own)
-    release = submissions.read(original) if against else _blank(original)
+    release = submissions.read(original) if against else handout.blanked(original)
     notebook = submissions.rebuild(release, own)
     tests = [cell for cell in notebook.cells if is_test(cell)]
     if not tests:
@@ -76,14 +75,10 @@ def _existing(file: str | Path) -> Path:
     return path
 
 
-def _blank(path: Path) -> Any:
-    return nbformat.reads(handout.blank(path).decode(), as_version=4)
-
-
 def _original(path: Path, own: Any) -> Path:
     """The shipped notebook with the most of these exercises, whatever the file is called."""
     shared = {
-        source: sum(submissions.tests_in(_blank(source), own).values())
+        source: sum(submissions.tests_in(handout.blanked(source), own).values())
         for source in [*handout.lessons(), *handout.assignments()]
     }
     best = max(shared, key=lambda source: (shared[source], source.name == path.name))
