@@ -121,7 +121,8 @@ def test_a_class_of_thirty_goes_through_the_exchange(folder, tmp_path, monkeypat
         config.write(f"c.Exchange.root = {str(exchange)!r}\n")
     nbgrader(folder, "generate_assignment", NAME)
     nbgrader(folder, "release_assignment", NAME)
-    nbgrader(folder, "db", "student", "add", "absent", "--last-name", "Smith, Jr")
+    names = "--last-name", "Smith, Jr", "--first-name", "=1+1"
+    nbgrader(folder, "db", "student", "add", "absent", *names)
     release = read(folder / "release" / NAME / FILE)
     students = the_class(release, tmp_path / "shipped")
     assert len(students) == 30
@@ -152,6 +153,7 @@ def test_a_class_of_thirty_goes_through_the_exchange(folder, tmp_path, monkeypat
         else:
             assert (who, row["score"], row["max_score"]) == (who, f"{outcome}.0", "3.0"), row
     assert (rows["absent"]["status"], rows["absent"]["last_name"]) == ("not submitted", "Smith, Jr")
+    assert rows["absent"]["first_name"] == "'=1+1"  # which a spreadsheet does not compute
     assert rows["wrote"]["marked_so_far"] == "2.0" and not list(folder.rglob("the_body_ran"))
 
     # The lecturer works through the list, as the guide says.

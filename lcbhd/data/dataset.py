@@ -94,7 +94,8 @@ class Dataset:
     def __repr__(self) -> str:
         sizes = ", ".join(f"{len(part)} {name}" for name, part in self.splits.items())
         boxes = sum(len(sample.boxes) for sample in self.samples)
-        return f"{self.name}: {sizes} images; {boxes} boxes of {len(self.classes)} classes"
+        classes = f"{len(self.classes)} class{'es' * (len(self.classes) != 1)}"
+        return f"{self.name}: {sizes} images; {boxes} boxes of {classes}"
 
 
 class DatasetBuilder(LabelChecker):
