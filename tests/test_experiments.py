@@ -149,6 +149,7 @@ def test_the_page_of_claims_has_todays_verdicts(cli):
 
 def test_one_seed_shows_nothing():
     assert str(gap := difference([30.0], [10.0, 11.0])) == "+19.5" and not gap.seen
+    assert experiments.verdict(gap) == "not measured"
     assert str(difference([2.0, 2.0], [1.0, 1.0])) == "+1.0 ± 0.0"
 
 

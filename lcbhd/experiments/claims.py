@@ -41,7 +41,7 @@ CLAIMS = [
 
 
 def verdict(gap: Difference | None) -> str:
-    if gap is None:
+    if gap is None or gap.margin is None:  # one seed gives no interval
         return NOT_MEASURED
     if not gap.seen:
         return "too small to tell"
