@@ -45,6 +45,7 @@ def test_a_copy_is_known_whichever_classes_were_trained_on():
     assert all(trained_on(copies, record(some.samples)))
 
 
+@pytest.mark.slow
 def test_merged_weights_are_scored_and_reported_as_they_were_trained(learnt, tmp_path):
     first, second, _ = learnt.run.plan["classes"]
     options = {"classes": [first, second], "single_class": "=1+1"}

@@ -39,6 +39,7 @@ def epochs(monkeypatch):
     return seen
 
 
+@pytest.mark.slow
 def test_compare_resumes_and_reuses_only_runs_that_are_the_same(tmp_path, epochs):
     def compare(data, seeds=2):
         rows = {"baseline": {}, "=mine $": {"box_loss": "mine", "imgsz": 96}}
@@ -113,6 +114,7 @@ def test_a_setting_that_would_erase_a_difference_is_refused(name, changes):
 
 
 @pytest.mark.parametrize("plugin", [True, False])
+@pytest.mark.slow
 def test_reproduce_trains_with_a_users_block(tmp_path, capsys, plugin):
     (file := tmp_path / "my ideas.py").write_text(PLUGIN)
     line = ["reproduce", *RCNN, "epochs=1", "context=mine", "--out", str(tmp_path / "out")]
@@ -126,6 +128,7 @@ def test_reproduce_trains_with_a_users_block(tmp_path, capsys, plugin):
     assert json.loads(result.read_text())["extensions"]["context"]["source"] == "CBAM"
 
 
+@pytest.mark.slow
 def test_killing_reproduce_ends_its_runs(tmp_path):
     line = [sys.executable, "-m", "lcbhd", "reproduce", *RCNN, "epochs=100000"]
     parent = psutil.Popen(line, cwd=tmp_path, stderr=subprocess.DEVNULL)

@@ -47,6 +47,7 @@ def train(tiny, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_the_pages_python_runs(user, yolo_folder, tmp_path):  # noqa: F811
     folder = shutil.copytree(yolo_folder, tmp_path / "toy")
     data = {"path": str(folder), "train": "images", "val": "images", "names": ["a", "b", "c"]}
@@ -60,6 +61,7 @@ assert run.plan["init"].endswith("best.pt")
     assert user("\n".join(blocks("python")) + checks).count("measured, 1 seed") == 6
 
 
+@pytest.mark.slow
 def test_the_pages_commands_run_and_need_their_plugin(tmp_path, monkeypatch, capsys, own_registry):
     monkeypatch.chdir(tmp_path)
     Path("mine.py").write_text(*blocks("py"))

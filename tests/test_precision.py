@@ -47,10 +47,8 @@ def checkpoint(folder):
     return state, state.get("scaler") or state["optimizer"].get("loss_scaler")
 
 
-@pytest.mark.parametrize(
-    "model",
-    ["lcb-net-n", pytest.param("hd-bsnet-faster-rcnn", marks=pytest.mark.slow)],
-)
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.slow
 def test_a_float16_run_learns_and_resumes_with_its_scaler(model, compute_in, tmp_path):
     compute_in(torch.float16)
     types = set()

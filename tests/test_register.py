@@ -247,6 +247,7 @@ assert len(found.boxes) and found.boxes.data.isfinite().all()
 """
 
 
+@pytest.mark.slow
 def test_the_stock_trainer_trains_resumes_validates_and_predicts(user, yolo_folder, tmp_path):
     shutil.copytree(yolo_folder, tmp_path / "my data/toy")
     names = (yolo_folder / "classes.txt").read_text().splitlines()
@@ -302,6 +303,7 @@ def test_a_setting_changed_before_register_is_kept(user, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows does not find its folders by HOME")
+@pytest.mark.slow
 def test_training_and_predicting_need_no_writable_home(user, yolo_folder, tmp_path):
     (tmp_path / "home").touch()  # nothing can be made below a file, even by root
     folders = ("HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "YOLO_CONFIG_DIR", "MPLCONFIGDIR")
