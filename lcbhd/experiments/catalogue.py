@@ -134,6 +134,8 @@ ANCHORS = {
     "hd-bsnet-scale-8": "hd-bsnet-faster-rcnn anchor_scale=8",
     "hd-bsnet-scale-4": "hd-bsnet-faster-rcnn",
 }
+# A gain that starts at zero may stay near it. In this row, the detector must use the blocks.
+NO_REZERO = {"lcb-net-no-rezero": "lcb-net-n rezero=off"}
 BEST_SMALL = best_rows("n", "imgsz=352 crop=128")
 _YOLO, _TINY = "AP AP50 P R", "AP AP50 AP75 APvt APt APs"
 _SAME_ANCHORS = "Our baselines have HD-BSNet's anchors. The paper's may have had scale 8."
@@ -156,7 +158,7 @@ EXPERIMENTS = {
         "LCB-Net's Table 3: each part in turn", "ultralytics", _YOLO,
         on(lcb_rows("s"), NWPU, VISDRONE, WIDERPERSON),
         on(lcb_rows("n"), NWPU_SMALL),
-        medium=as_given(lcb_rows("n"), further("yolov8n", "visdrone")),
+        medium=as_given(lcb_rows("n") | NO_REZERO, further("yolov8n", "visdrone")),
     ),
     "lcb-table4": Experiment(
         "LCB-Net's Table 4: box losses", "ultralytics", _YOLO,
