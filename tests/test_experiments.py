@@ -153,6 +153,10 @@ def test_one_seed_shows_nothing():
     assert str(difference([2.0, 2.0], [1.0, 1.0])) == "+1.0 ± 0.0"
 
 
+def test_a_difference_that_rounds_to_zero_has_no_minus_sign():
+    assert str(difference([1.0], [1.04])) == "+0.0"
+
+
 def test_a_table_by_hand(tmp_path):
     for row, scores in {"baseline": (10, 11, 12), "lcb-net": (14, 15, 16), "mamba": (9,)}.items():
         for seed, ap in enumerate(scores):

@@ -19,7 +19,7 @@ class Difference:
         return self.margin is not None and abs(self.mean) > self.margin
 
     def __str__(self) -> str:
-        return f"{self.mean:+.1f}" + ("" if self.margin is None else f" ± {self.margin:.1f}")
+        return f"{self.mean:+z.1f}" + ("" if self.margin is None else f" ± {self.margin:.1f}")
 
 
 def difference(these: Sequence[float], those: Sequence[float]) -> Difference:
