@@ -36,10 +36,10 @@ def cli(capsys):
     return lambda line: (main(["reproduce", *shlex.split(line)]), *capsys.readouterr())
 
 
-def jobs():
+def jobs(seed=0):
     for name, scale in TABLES:
         for part in EXPERIMENTS[name].parts(scale):
-            yield from (part.jobs(row, [0])[0] for row in part.rows)
+            yield from (part.jobs(row, [seed])[0] for row in part.rows)
 
 
 def resolved(model, dataset, settings):
@@ -70,16 +70,20 @@ def test_rows_that_are_the_same_run_are_declared_alike():
 
 
 def test_our_runs_are_those_that_the_declarations_mean_today():
-    declared, seeds = {job.id for job in jobs()}, defaultdict(set)
-    for key, record in store.ours().items():
-        first = re.sub(r"\d+$", "0", key)
-        assert first in declared and (shipped("data") / f"results/{key}.json").stat().st_size < 2e4
+    ours, seeds = store.ours(), defaultdict(set)
+    declared = {  # each run's id -> that of its row's seed 0
+        job.id: first.id
+        for seed in {record["seed"] for record in ours.values()}
+        for job, first in zip(jobs(seed), jobs(), strict=True)
+    }
+    for key, record in ours.items():
+        assert key in declared and (shipped("data") / f"results/{key}.json").stat().st_size < 2e4
         switches, recipe = resolved(record["model"], record["dataset"], record["settings"])
         assert record["switches"].items() <= switches.items()
         unused = {"bf16": record["recipe"]["bf16"]} if record["device"] == "cpu" else {}
         assert record["recipe"].items() <= (recipe | unused | {"seed": record["seed"]}).items()
         assert re.fullmatch("[0-9a-f]+", record["commit"]), "made from uncommitted code"
-        seeds[first].add(record["seed"])
+        seeds[declared[key]].add(record["seed"])
     assert sum(len(each) >= 3 for each in seeds.values()) >= 20
 
 
@@ -259,7 +263,7 @@ def test_every_table_is_redrawn_with_no_dataset_and_no_torch(tmp_path):
 
 
 def test_listing(cli, tmp_path):
-    assert re.search(r"lcb-table3 +15/15 +\d+/15 +\d+/45", cli("")[1])
+    assert re.search(r"lcb-table3 +15/15 +18/18 +\d+/45", cli("")[1])
     mine(tmp_path, id="older", experiment="gone")
     runs = json.loads(cli(f"--json --out {tmp_path}")[1])
     keys = "id experiment row model dataset scale seed metrics gflops commit hardware"
