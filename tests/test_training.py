@@ -75,6 +75,24 @@ def test_a_killed_run_resumes_to_the_same_weights(
     torch.testing.assert_close(weights.read(resumed.weights)[1], expected, rtol=0, atol=0)
 
 
+def test_a_checkpoint_of_another_memory_format_resumes_alike(run, yolo_folder, tiny, tmp_path):
+    """A Mac and CUDA on Windows store filters with channels first. A CPU trains them last."""
+
+    def on_epoch(history):
+        if len(history) == 2:
+            raise Killed
+
+    train = partial(lcbhd.train, "lcb-net-n", yolo_folder, tmp_path, device="cpu")
+    with pytest.raises(Killed):
+        train(recipe="laptop", on_epoch=on_epoch, **tiny)
+    stored = torch.load(file := tmp_path / "checkpoint.pt")
+    for state in stored["optimizer"]["state"].values():
+        state.update({key: tensor.contiguous() for key, tensor in state.items()})
+    torch.save(stored, file)
+    resumed, expected = weights.read(train(resume=True).weights)[1], weights.read(run.weights)[1]
+    torch.testing.assert_close(resumed, expected, rtol=0, atol=0)
+
+
 def test_a_run_is_never_overwritten(run, yolo_folder, tiny, capsys):
     before = contents(run.folder)
     with pytest.raises(UserError, match="not an empty folder.*--resume"):

@@ -67,6 +67,13 @@ class AdamWithMuon(torch.optim.AdamW):
         if any(group.get("muon") and group["params"] for group in groups):
             self._step_supports_amp_scaling = False
 
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Fused AdamW pairs numbers by their place in memory, which differs between devices."""
+        super().load_state_dict(state_dict)
+        for weight, state in self.state.items():
+            for key in state.keys() - {"step"}:
+                state[key] = torch.empty_like(weight).copy_(state[key])
+
     @torch.no_grad()
     def step(self, closure: None = None) -> Any:  # type: ignore[override]
         for group in self.param_groups:
