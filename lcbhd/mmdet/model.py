@@ -16,6 +16,7 @@ from torch import Tensor
 
 from lcbhd import models
 from lcbhd.detections import LOWEST_SCORE
+from lcbhd.mmdet.convolution import speed_up
 from lcbhd.mmdet.plugin import Refined
 from lcbhd.models import hub
 from lcbhd.models.registry import MMDET
@@ -71,6 +72,8 @@ class Model(Refined, TwoStageDetector):
 
     def __init__(self, hd_bsnet: dict[str, Any] | None, **config: Any) -> None:
         super().__init__(hd_bsnet, **config)
+        for backbone in self.backbones().values():
+            speed_up(backbone)
         self.context = torch.nn.ModuleList()  # a user's block for each level, if any
         # mmdet gives anchors the type of the scores, and regions that of the pyramid. In bfloat16
         # that would move them by several pixels.
