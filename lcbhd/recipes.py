@@ -23,6 +23,7 @@ class TrainingConfig:
     seed: Annotated[int, within(0, 2**31)] = 0
     crop: int = 0  # train on crops this wide around objects; 0 for whole images
     steps: Count = 0  # iterations in an epoch of crops; 0 for one crop an image
+    background: Fraction = 0.1  # the share of crops at a random place, to learn empty ground too
     fliplr: Fraction = 0.5
     flipud: Fraction = 0.0
     transpose: Fraction = 0.0  # the chance of swapping x and y

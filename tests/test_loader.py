@@ -1,5 +1,6 @@
 """Mosaics from a dataset that is larger than the cache."""
 
+import random
 from dataclasses import replace
 
 import numpy as np
@@ -72,3 +73,14 @@ def test_a_quickly_resized_jpeg_keeps_its_objects_under_their_boxes(seed, tmp_pa
     centre = [np.average(axis, weights=white) for axis in (columns, rows)]
     np.testing.assert_allclose(centre, (found[:2] + found[2:]) / 2, atol=0.2)
     np.testing.assert_allclose(white.sum(), np.prod(found[2:] - found[:2]), rtol=0.04)
+
+
+@pytest.mark.parametrize("share", [0, 0.5, 1])
+def test_background_is_the_share_of_crops_at_a_random_place(share):
+    image = np.zeros((1024, 1024, 3), np.uint8)
+    image[500:510, 500:510] = 255
+    sample = Sample("a", image, 1024, 1024, np.array([[500.0, 500, 510, 510]]), np.array([0]))
+    drawn = CropDataset([sample], Recipe(imgsz=1024, crop=96, background=share))
+    random.seed(0)
+    empty = np.mean([not drawn[0][1].any() for _ in range(400)])
+    assert empty == pytest.approx(share * (1 - (106 / 1024) ** 2), abs=0.06)

@@ -164,15 +164,13 @@ def test_the_papers_recipes(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("crop", [0, 96])
-def test_labels_stay_on_their_object(crop, monkeypatch):
-    monkeypatch.setattr("lcbhd.data.crops.ANYWHERE", 0)
+def test_labels_stay_on_their_object(crop):
     image = np.zeros((200, 512, 3), np.uint8)
     image[20:80, 400:490, 0] = 255
     sample = Sample("a", image, 512, 200, np.array([[400.0, 20, 490, 80]]), np.array([0]))
     base = recipes.RCNN_RECIPES["laptop"][0]
-    images = TrainingSet(
-        CropDataset([sample], recipes.fitted(base, True, {"crop": crop, "imgsz": 256}))
-    )
+    changes = {"crop": crop, "imgsz": 256, "background": 0}
+    images = TrainingSet(CropDataset([sample], recipes.fitted(base, True, changes)))
     for _ in range(30):
         item = images[0]
         red = (item["inputs"][0] - item["inputs"][2] > 127).nonzero().flip(1)

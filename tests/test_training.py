@@ -182,12 +182,11 @@ def test_optimiser_and_threads(tmp_path):
 
 
 @pytest.mark.parametrize("crop", [0, 96, 128])
-def test_labels_stay_on_their_object_through_augmentation(crop, monkeypatch):
-    monkeypatch.setattr("lcbhd.data.crops.ANYWHERE", 0)
+def test_labels_stay_on_their_object_through_augmentation(crop):
     image = np.zeros((200, 512, 3), np.uint8)
     image[20:80, 400:490, 0] = 255
     sample = Sample("a", image, 512, 200, np.array([[400.0, 20, 490, 80]]), np.array([0]))
-    changes = {"crop": crop, "imgsz": 256, "hsv_h": 0, "hsv_s": 0, "hsv_v": 0}
+    changes = {"crop": crop, "imgsz": 256, "background": 0, "hsv_h": 0, "hsv_s": 0, "hsv_v": 0}
     recipe = recipes.fitted(recipes.RECIPES["laptop"], True, changes)
     shared = {key: value for key, value in vars(recipe).items() if key in DEFAULT_CFG_DICT}
     args = get_cfg(overrides=shared | {"imgsz": crop or 256, "nbs": 16})

@@ -14,7 +14,6 @@ from lcbhd.data import Sample
 from lcbhd.data.images import GREY, header, resize
 from lcbhd.recipes import TrainingConfig
 
-ANYWHERE = 0.1  # the share of crops aimed at no object, so that empty ground is learnt too
 CACHE_BYTES = 2**29  # of resized images, for each loader process; twice that for crops
 POOL = 256  # crops that wait their turn, where the cache cannot hold every image
 
@@ -79,7 +78,7 @@ class CropDataset:
 
     def _aim(self) -> tuple[int, np.ndarray]:
         """The image and box that the next crop is to show."""
-        if random.random() >= ANYWHERE:
+        if random.random() >= self.recipe.background:
             drawn = self.cumulative[:-1].searchsorted(
                 random.random() * self.cumulative[-1], "right"
             )
