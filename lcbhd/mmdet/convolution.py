@@ -11,7 +11,7 @@ FEW_CELLS = 64  # in a whole batch's output; with twice as many, the two ways ar
 
 
 class Conv2d(nn.Conv2d):
-    """For zero padding and one group, as a ResNet has."""
+    """For one group, and zero padding with which only the stride shrinks a map."""
 
     def forward(self, input: Tensor) -> Tensor:
         cells = input[:, 0, :: self.stride[0], :: self.stride[1]]
@@ -25,10 +25,10 @@ class Conv2d(nn.Conv2d):
 def speed_up(resnet: nn.Module) -> None:
     """Let each plain convolution of a ResNet choose its way. The tensors keep their names."""
     for module in resnet.modules():
-        if type(module) is nn.Conv2d and module.padding == _same(module) and module.groups == 1:
+        if type(module) is nn.Conv2d and _suited(module):
             module.__class__ = Conv2d
 
 
-def _same(conv: nn.Conv2d) -> tuple[int, ...]:
-    """The padding with which only the stride shrinks a map."""
-    return tuple(d * (k // 2) for d, k in zip(conv.dilation, conv.kernel_size, strict=True))
+def _suited(conv: nn.Conv2d) -> bool:
+    same = tuple(d * (k // 2) for d, k in zip(conv.dilation, conv.kernel_size, strict=True))
+    return conv.groups == 1 and conv.padding == same
