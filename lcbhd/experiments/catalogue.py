@@ -42,8 +42,8 @@ SAMPLE_RCNN = part("visdrone-sample", f"recipe=laptop {_SMALL_RCNN} imgsz=640", 
 # For a CPU with hours to spare. An ablation's rows all go on from one trained baseline.
 _MEDIUM = "recipe=medium threads=1"
 HIT_UAV = part("hit-uav", _MEDIUM, 14)
-_AS_PAPER = "init=imagenet frozen=on lr0=0.0003"  # the rate is for a backbone that has learnt
-HIT_UAV_RCNN = part("hit-uav", f"recipe=laptop {_SMALL_RCNN} {_AS_PAPER} imgsz=640 epochs=30", 30)
+_TUNING = "init=imagenet frozen=on lr0=0.0003"  # this rate replaces the one from scratch
+HIT_UAV_RCNN = part("hit-uav", f"recipe=laptop {_SMALL_RCNN} {_TUNING} imgsz=640 epochs=30", 30)
 
 
 def further(baseline: str, paper: str) -> Part:
