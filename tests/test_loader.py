@@ -76,11 +76,14 @@ def test_a_quickly_resized_jpeg_keeps_its_objects_under_their_boxes(seed, tmp_pa
 
 
 @pytest.mark.parametrize("share", [0, 0.5, 1])
-def test_background_is_the_share_of_crops_at_a_random_place(share):
+@pytest.mark.parametrize("cached", [True, False])
+def test_background_is_the_share_of_crops_at_a_random_place(share, cached, monkeypatch):
+    monkeypatch.setattr(crops, "CACHE_BYTES", 2**23 if cached else 2**21)  # five images, or one
     image = np.zeros((1024, 1024, 3), np.uint8)
     image[500:510, 500:510] = 255
     sample = Sample("a", image, 1024, 1024, np.array([[500.0, 500, 510, 510]]), np.array([0]))
-    drawn = CropDataset([sample], Recipe(imgsz=1024, crop=96, background=share))
+    drawn = CropDataset([sample] * 2, Recipe(imgsz=1024, crop=96, background=share))
+    assert drawn.overflows != cached
     random.seed(0)
     empty = np.mean([not drawn[0][1].any() for _ in range(400)])
     assert empty == pytest.approx(share * (1 - (106 / 1024) ** 2), abs=0.06)

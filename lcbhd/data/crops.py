@@ -85,8 +85,7 @@ class CropDataset:
             index = int(self.starts.searchsorted(drawn, "right")) - 1
             return index, self.samples[index].boxes[drawn - self.starts[index]]
         index = random.randrange(len(self.samples))
-        sample = self.samples[index]
-        return index, np.tile([random.random() * sample.width, random.random() * sample.height], 2)
+        return index, _anywhere(self.samples[index])
 
     def _from_pool(self) -> Item:
         """Reading an image costs more than a crop does, so each one that is read gives several."""
@@ -94,7 +93,9 @@ class CropDataset:
             index, box = self._aim()
             sample = self.samples[index]
             more = min(max(sample.width * sample.height // 2**19, 3), POOL // 2)
-            others = random.choices(list(sample.boxes), k=more) if len(sample.boxes) else []
+            objects = random.choices(list(sample.boxes), k=more) if len(sample.boxes) else []
+            share = self.recipe.background
+            others = [_anywhere(sample) if random.random() < share else each for each in objects]
             self.waiting += [self._item(index, each) for each in (box, *others)]
         return self.waiting.pop(random.randrange(len(self.waiting)))
 
@@ -107,6 +108,11 @@ class CropDataset:
         shift = np.column_stack([np.eye(2), -corner])
         options = {"flags": cv2.INTER_NEAREST, "borderValue": (GREY,) * 3}
         return cv2.warpAffine(image, shift, (side, side), **options), corner
+
+
+def _anywhere(sample: Sample) -> np.ndarray:
+    """A box of no size at a random place."""
+    return np.tile([random.random() * sample.width, random.random() * sample.height], 2)
 
 
 def _resized_jpeg(sample: Sample, long_side: int) -> tuple[np.ndarray, np.ndarray] | None:
