@@ -24,6 +24,7 @@ from lcbhd.inference.cost import size
 
 TABLES = experiments.tables_of()
 OVERHEAD = ("nwpu-vhr-10", "scenes", "ai-tod")
+CHOSEN_BY_AUTO = ("zoom", "imgsz", "crop", "strides", "backbone", "frozen", "cpu_bf16")
 
 
 @pytest.fixture(autouse=True)
@@ -79,6 +80,10 @@ def test_our_runs_are_those_that_the_declarations_mean_today():
     for key, record in ours.items():
         assert key in declared and (shipped("data") / f"results/{key}.json").stat().st_size < 2e4
         switches, recipe = resolved(record["model"], record["dataset"], record["settings"])
+        if record["settings"]["recipe"] == "auto":
+            stored = record["switches"] | record["recipe"]
+            chosen = {key: stored[key] for key in CHOSEN_BY_AUTO if key not in record["settings"]}
+            switches, recipe = switches | chosen, recipe | chosen
         assert record["switches"].items() <= switches.items()
         unused = {"bf16": record["recipe"]["bf16"]} if record["device"] == "cpu" else {}
         assert record["recipe"].items() <= (recipe | unused | {"seed": record["seed"]}).items()

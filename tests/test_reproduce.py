@@ -171,7 +171,7 @@ def cluster(tmp_path_factory):
 @pytest.mark.parametrize(
     "names",  # those that share runs go together
     [
-        [name for name in EXPERIMENTS if name not in (*some, "best-long")]
+        [name for name, each in EXPERIMENTS.items() if each.full and name not in some]
         for some in [("hd-table1", "hd-table2", "hd-table4", "hd-table5", "control-anchors")]
     ]
     + [["hd-table1", "hd-table4", "hd-table5", "control-anchors"], ["hd-table2"]],

@@ -33,6 +33,7 @@ VISDRONE_RCNN = part("visdrone", "recipe=visdrone init=imagenet splits=full", 36
 _SHORT = "recipe=short threads=1"
 NWPU_SMALL = part("nwpu-vhr-10", _SHORT, 3)
 NWPU_LONG = part("nwpu-vhr-10", "recipe=laptop threads=1", 35, seeds=(0,))
+NWPU_AUTO = part("nwpu-vhr-10", "recipe=auto threads=1 steps=25", 8)
 SIRST = part("sirst", f"{_SHORT} imgsz=320 batch=8 epochs=5 tune_every=0", 2)
 SAMPLE = part("visdrone-sample", f"{_SHORT} imgsz=640 tune_every=0", 3)
 _SMALL_RCNN = "depth=18 width=64 lr0=0.001 threads=1 tune_every=0"
@@ -138,6 +139,15 @@ ANCHORS = {
 # A gain that starts at zero may stay near it. In this row, the detector must use the blocks.
 NO_REZERO = {"lcb-net-no-rezero": "lcb-net-n rezero=off"}
 BEST_SMALL = best_rows("n", "imgsz=352 crop=128")
+# The controls get what `auto` gives to lcbhd-n. The epochs make the training times about equal.
+_TUNED = f"backbone=resnet18.a1_in1k frozen=on merge=on {spelt(FREE_GAINS)}"
+EQUAL_TIME = {
+    "control-tuned": f"yolov8n {_TUNED} epochs=15",
+    "control-p2": f"yolov8n-p2 {_TUNED} epochs=10",
+    "lcbhd-n": "lcbhd-n epochs=12",
+    "with-sl-mamba": "lcbhd-n mamba=on cbam=on epochs=10",
+    "with-hd-bsnet": "lcbhd-n hdpm=on bsmm=on pmfm=on epochs=10",
+}
 _YOLO, _TINY = "AP AP50 P R", "AP AP50 AP75 APvt APt APs"
 _SAME_ANCHORS = "Our baselines have HD-BSNet's anchors. The paper's may have had scale 8."
 
@@ -245,6 +255,13 @@ EXPERIMENTS = {
         [],
         on(best_rows("n", "imgsz=480 crop=160"), NWPU_LONG,
            only="control-input control-tuned lcbhd-n"),
+        contender="lcbhd",
+    ),
+    "best-auto": Experiment(
+        "Beyond the papers: the default model, in equal time", "coco", "AP AP50 AP75 gflops",
+        [],
+        as_given(EQUAL_TIME, NWPU_AUTO),
+        "Every row starts from ImageNet's ResNet-18. A row with slower steps has fewer of them.",
         contender="lcbhd",
     ),
 }  # fmt: skip
