@@ -48,9 +48,12 @@ def test_half_precision_is_refused_for_values_that_it_cannot_hold():
 
 
 @pytest.mark.parametrize("name", weights.SHIPPED)
-def test_each_finds_people_and_cars_of_other_flights(real_data, name):
+@pytest.mark.parametrize(
+    ("every", "least"), [(15, 35), pytest.param(1, 60, marks=pytest.mark.slow)], ids=["some", "all"]
+)
+def test_each_finds_people_and_cars_of_other_flights(real_data, name, every, least):
     dataset = lcbhd.data.load(real_data / "hit-uav")
-    samples = dataset.split("val")[::15]
+    samples = dataset.split("val")[::every]
     found = lcbhd.Detector.load(name, "cpu").on_samples(samples)
     classes = lcbhd.metrics.score(samples, found, dataset.classes)["classes"]
-    assert min(classes[kind]["AP50"] for kind in ("Person", "Car")) > 35
+    assert min(classes[kind]["AP50"] for kind in ("Person", "Car")) >= least
