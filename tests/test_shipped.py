@@ -56,4 +56,4 @@ def test_each_finds_people_and_cars_of_other_flights(real_data, name, every, lea
     samples = dataset.split("val")[::every]
     found = lcbhd.Detector.load(name, "cpu").on_samples(samples)
     classes = lcbhd.metrics.score(samples, found, dataset.classes)["classes"]
-    assert min(classes[kind]["AP50"] for kind in ("Person", "Car")) >= least
+    assert min(classes[kind]["AP50"] for kind in ("Person", "Car")) > least
